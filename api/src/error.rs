@@ -6,7 +6,7 @@ use hyper::header::CONTENT_TYPE;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Why a call was not done. All but `Retry` and `Unknown` are refusals: asking again will not help.
+/// Why a call was not done. The first five are refusals: asking again will not help.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ApiError {
     #[error("{0}")]
@@ -24,6 +24,9 @@ pub enum ApiError {
     /// It was certainly not done, but may work later.
     #[error("{0}")]
     Retry(String),
+    /// As `Retry`, for a caller who asks too often.
+    #[error("{0}")]
+    Throttled(String),
     /// It may or may not have been done.
     #[error("{0}")]
     Unknown(String),
@@ -45,7 +48,7 @@ pub(crate) fn problem(status: StatusCode, detail: String) -> Response {
 
 impl ApiError {
     pub fn is_refusal(&self) -> bool {
-        !matches!(self, Self::Retry(_) | Self::Unknown(_))
+        !matches!(self, Self::Retry(_) | Self::Throttled(_) | Self::Unknown(_))
     }
 
     pub(crate) fn status(&self) -> StatusCode {
@@ -56,6 +59,7 @@ impl ApiError {
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::Retry(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Throttled(_) => StatusCode::TOO_MANY_REQUESTS,
             Self::Unknown(_) => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }

@@ -16,8 +16,8 @@ pub use error::ApiError;
 pub use jobs::{Follow, JobApi, JobQuery, UpdateStream};
 pub use link::{Link, LinkSender, PeerClock};
 pub use server::{
-    AgentListener, Guest, HostCredential, Hosts, LinkHost, Server, StartError, TunnelHost,
-    descriptor_limit,
+    AgentListener, Guest, HostCredential, Hosts, HttpSettings, LinkHost, Server, StartError,
+    TunnelHost, descriptor_limit,
 };
 pub use tunnel::{Duplex, Tunnel};
 pub use url::{BadUrl, GATEKEEPER_PORT, ServerUrl};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use downbeat_api::{HostCredential, ServerUrl};
+use downbeat_api::{HostCredential, HttpSettings, ServerUrl};
 use downbeat_identity::Trust;
 use downbeat_schemas::{SiteName, Span, Subject};
 use serde::Deserialize;
@@ -21,6 +21,8 @@ pub struct Config {
     #[serde(default = "Trust::default_directory")]
     pub trust: PathBuf,
     pub bans: Option<PathBuf>,
+    #[serde(default)]
+    pub http: HttpSettings,
     /// Subjects, which may hold `*` and `?`.
     #[serde(default = "anybody")]
     pub users: Vec<String>,

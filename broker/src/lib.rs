@@ -63,7 +63,7 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
             trust.clone(),
         ));
     }
-    tokio::spawn(server.serve(Arc::new(conductor), None));
+    tokio::spawn(server.serve(Arc::new(conductor), None, config.http));
     tracing::info!(%subject, address = %config.listen, "broker is up");
     Err(desk_at_work.await.into())
 }

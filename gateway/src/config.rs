@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use downbeat_api::{GATEKEEPER_PORT, HostCredential, ServerUrl};
+use downbeat_api::{GATEKEEPER_PORT, HostCredential, HttpSettings, ServerUrl};
 use downbeat_identity::{Trust, same_subject, subject_matches};
 use downbeat_schemas::{Disclosure, SiteName, Span, Speed, Subject, Traits};
 use downbeat_site_adapters::BatchConfig;
@@ -26,6 +26,8 @@ pub struct Config {
     #[serde(default = "Trust::default_directory")]
     pub trust: PathBuf,
     pub bans: Option<PathBuf>,
+    #[serde(default)]
+    pub http: HttpSettings,
     #[serde(default)]
     pub brokers: Vec<Subject>,
     personal: Option<Personal>,

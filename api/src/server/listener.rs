@@ -28,10 +28,11 @@ use tokio::time::timeout;
 use tokio_openssl::SslStream;
 use tower::Layer;
 
+use super::caller::PresentedChain;
 use super::lobby::{Guest, Lobby};
-use super::routes::{PresentedChain, job_routes};
+use super::routes::router;
 use super::upgrades::link_routes;
-use super::{AgentListener, HostCredential, Hosts, StartError};
+use super::{AgentListener, HostCredential, Hosts, HttpSettings, StartError};
 use crate::JobApi;
 use crate::dial::tune;
 use crate::error::problem;
@@ -78,8 +79,8 @@ impl Server {
     }
 
     /// Serves `jobs`, and takes links and tunnels if there are `hosts` for them. It never returns.
-    pub async fn serve(self, jobs: Arc<dyn JobApi>, hosts: Option<Hosts>) {
-        let mut routes = job_routes(jobs, self.trust.clone());
+    pub async fn serve(self, jobs: Arc<dyn JobApi>, hosts: Option<Hosts>, http: HttpSettings) {
+        let mut routes = router(jobs, self.trust.clone(), &http);
         if let Some(hosts) = hosts {
             routes = routes.merge(link_routes(hosts, self.trust.clone()));
         }

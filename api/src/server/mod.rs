@@ -1,11 +1,16 @@
 //! The listening side.
 
 mod agent_socket;
+mod caller;
+mod extract;
 mod host;
+mod http_settings;
+mod job_routes;
 mod listener;
 mod lobby;
 mod openapi;
 mod routes;
+mod streams;
 mod upgrades;
 
 use std::net::SocketAddr;
@@ -13,6 +18,7 @@ use std::path::PathBuf;
 
 pub use agent_socket::AgentListener;
 pub use host::HostCredential;
+pub use http_settings::HttpSettings;
 pub use listener::{Server, descriptor_limit};
 pub use lobby::Guest;
 pub use upgrades::{Hosts, LinkHost, TunnelHost};

@@ -16,7 +16,7 @@ use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 
 use super::Guest;
-use super::routes::PresentedChain;
+use super::caller::PresentedChain;
 use crate::dial::LINK_PROTOCOL;
 use crate::{ApiError, Link, Tunnel};
 
