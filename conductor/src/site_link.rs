@@ -42,6 +42,7 @@ impl Conductor {
             let news = match link.recv().await {
                 Some(FromSite::Event(event)) => SiteNews::Event { number, event },
                 Some(FromSite::View(view)) => SiteNews::View(on_our_clock(view, link.clock())),
+                Some(FromSite::Live { .. }) => continue,
                 Some(FromSite::Rejected { reason }) => return reason,
                 Some(FromSite::Welcome { .. }) | None => return "the link was lost".into(),
             };

@@ -30,6 +30,7 @@ pub(crate) struct Gate {
     charge: Vec<Charge>,
     traits: Traits,
     relays: bool,
+    allows_shells: bool,
     reserves: bool,
     is_fork: bool,
 }
@@ -109,6 +110,7 @@ impl Gate {
             charge: config.charge.clone(),
             traits: config.traits(),
             relays: config.relay,
+            allows_shells: config.shells.allow,
             reserves: config.reservations.is_some(),
             is_fork: config.is_local(),
         })
@@ -161,6 +163,9 @@ impl Gate {
         self.traits.meet(signed)?;
         if mandate.description.needs_relays() && !self.relays {
             return Err(Refusal::NoConsent("relaying `ports`"));
+        }
+        if mandate.description.terminal.is_some() && !self.allows_shells {
+            return Err(Refusal::NoConsent("shells"));
         }
         if matches!(placement.share.purpose, Purpose::Reserve(_)) && !self.reserves {
             return Err(Refusal::NoConsent("reservations"));

@@ -64,6 +64,8 @@ pub struct Config {
     pub relay: bool,
     /// Where other gatekeepers reach this one.
     pub url: Option<ServerUrl>,
+    #[serde(default)]
+    pub shells: Shells,
     poll_interval: Option<Span>,
     record_delay: Option<Span>,
 }
@@ -135,6 +137,21 @@ pub struct Reservations {
     /// That one user may have at once.
     #[serde(default = "a_handful")]
     pub per_user: usize,
+}
+
+/// Jobs with a `terminal`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Shells {
+    pub allow: bool,
+    /// One ends when its user has not been connected for this long.
+    pub abandon_after: Span,
+}
+
+impl Default for Shells {
+    fn default() -> Self {
+        Self { allow: true, abandon_after: Span::from_minutes(2) }
+    }
 }
 
 pub enum Mode<'a> {

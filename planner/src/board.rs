@@ -83,12 +83,14 @@ impl Board {
     ) -> Option<Slot> {
         let [part] = &job.parts[..] else { return self.seek_together(sites, job, when, &allowed) };
         let at = (when == When::Now).then_some(self.now);
+        let load =
+            |site: usize| job.least_loaded.then(|| sites[site].busy_share(&self.profiles[site]));
         let best = self
             .usable(sites, job, part)
             .filter(|choice| allowed(choice.site))
             .filter_map(|choice| self.offer(sites, job, part, choice, at))
             .filter(|offer| when == When::Soonest || offer.wait == Span::ZERO)
-            .min_by_key(|offer| offer.cost)?;
+            .min_by_key(|offer| (offer.cost, load(offer.seat.site)))?;
         Some(Slot {
             start: best.start,
             expected: self.now + best.wait,

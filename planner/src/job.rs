@@ -16,6 +16,8 @@ pub struct Job {
     pub submitted: Moment,
     /// The time after which it is killed, at any site.
     pub limit: Span,
+    /// If it has one part: among equal sites, the emptiest wins.
+    pub least_loaded: bool,
     /// They start together, and are known by their index here.
     pub parts: Vec<Part>,
 }
@@ -24,7 +26,16 @@ impl Job {
     /// A job of the default queue, with no group and no priority of its own.
     pub fn new(user: impl Into<String>, submitted: Moment, limit: Span, parts: Vec<Part>) -> Self {
         let user = user.into();
-        Self { user, groups: Vec::new(), queue: None, priority: 0, submitted, limit, parts }
+        Self {
+            user,
+            groups: Vec::new(),
+            queue: None,
+            priority: 0,
+            submitted,
+            limit,
+            least_loaded: false,
+            parts,
+        }
     }
 
     pub(crate) fn cores(&self) -> u32 {

@@ -24,6 +24,7 @@ pub struct Record {
     pub account: Account,
     pub policy: Policy,
     pub priority: i32,
+    pub least_loaded: bool,
     pub rank: Rank,
     pub parts: SmallVec<[PartRecord; 1]>,
     pub estimate: Estimate,

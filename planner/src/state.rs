@@ -134,6 +134,7 @@ impl State {
             account: self.ledger.account(index, queue, job),
             policy: all[index].policy.unwrap_or(self.config.policy),
             priority,
+            least_loaded: job.least_loaded,
             rank: (due, self.next_serial()),
             parts: job.parts.iter().map(|part| self.draft_part(part)).collect(),
             estimate: Default::default(),

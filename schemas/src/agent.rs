@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::batch::{NodeAccess, Slots};
 use crate::link::{Fence, Grant, Node, Probe};
+use crate::live::{Connection, Live};
+use crate::usage::Consumption;
 use crate::{Blob, Ending, JobId, Moment, Output, PlacementId, Signal, SiteName, Span, Subjob};
 
 pub const ORDERS_FILE: &str = "orders.json";
@@ -33,6 +35,8 @@ pub struct Orders {
     pub mpi: bool,
     /// Answer and send probes.
     pub connected: bool,
+    /// `None` unless the owner signed `interactive`.
+    pub live: Option<Connection>,
     /// From the start of the processes.
     pub walltime: Span,
     /// How long, from its own start, the agent may wait for a grant.
@@ -90,6 +94,8 @@ pub enum Entry {
     /// Every rank on this node has reached the fence.
     Fence(Fence),
     Output(Output),
+    /// What this node's processes have used so far. The last one counts.
+    Used(Consumption),
     /// None of this node's processes is left, and all their output is above.
     ///
     /// With `interrupted`, something outside ended them (the agent was told to terminate, or a
@@ -122,6 +128,7 @@ pub enum FromAgent {
         secret: Secret,
     },
     Entry(Numbered),
+    Live(Live),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,6 +146,7 @@ pub enum ToAgent {
     Fence(Fence),
     Pause(bool),
     Signal(Signal),
+    Live(Live),
     /// End the processes, journal `Stopped` unless they have ended already, and exit.
     Stop,
     /// The gatekeeper will hear nothing more of this placement. End the processes and exit.

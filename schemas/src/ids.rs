@@ -1,4 +1,4 @@
-//! Names. All but [`Subject`] are safe in a path, a URL, a shell word and a batch directive.
+//! Names. All but [`Subject`] and [`MailAddress`] are safe in a path, a URL, a shell word and a batch directive.
 
 use std::fmt;
 use std::str::FromStr;
@@ -84,6 +84,20 @@ const DISTINGUISHED_NAME: Rule = Rule {
     allows: |text| text.starts_with('/') && text.len() <= 1024 && !text.contains(char::is_control),
 };
 
+/// It leaves out quotes, `%` and `!`, by which mail could be routed beyond its domain.
+const MAILBOX: Rule = Rule {
+    words: "the form `name@example.org`",
+    allows: |text| {
+        let is_dotted = |half: &str, longest: usize, signs: &str| {
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || signs.contains(c);
+            let is_word = |word: &str| !word.is_empty() && word.chars().all(is_plain);
+            half.len() <= longest && !half.starts_with('-') && half.split('.').all(is_word)
+        };
+        text.split_once('@')
+            .is_some_and(|(name, host)| is_dotted(name, 64, "_+-'=") && is_dotted(host, 189, "-"))
+    },
+};
+
 name!(
     /// Chosen by the client, and unique among one owner's jobs.
     JobId, "a job id", TOKEN
@@ -94,6 +108,7 @@ name!(
 );
 name!(SiteName, "a site's name", LABEL);
 name!(SubjobName, "a subjob's name", LABEL);
+name!(MailAddress, "a mail address", MAILBOX);
 name!(PortName, "a port's name", WORD);
 name!(
     /// A certificate's distinguished name, in the slash form that grid-mapfiles use.

@@ -14,6 +14,8 @@ mod interner;
 pub mod jobfile;
 pub mod limits;
 pub mod link;
+pub mod live;
+mod mail;
 mod mandate;
 mod outcome;
 pub mod planning;
@@ -21,6 +23,7 @@ pub mod relay;
 mod status;
 mod text_form;
 mod units;
+pub mod usage;
 mod view;
 
 pub use bytes::{Blob, OsText};
@@ -29,8 +32,11 @@ pub use description::{
     Command, Description, Flaw, Launch, Needs, Reserve, Role, SiteOverride, Split, Subjob, Traits,
     Unmet,
 };
-pub use ids::{BadName, JobId, PlacementId, PortName, SiteName, Subject, SubjobName, Ticket};
+pub use ids::{
+    BadName, JobId, MailAddress, PlacementId, PortName, SiteName, Subject, SubjobName, Ticket,
+};
 pub use interner::Interner;
+pub use mail::{Mail, Occasion};
 pub use mandate::{Envelope, Mandate, Unreadable};
 pub use outcome::{Ending, Outcome};
 pub use status::{

@@ -21,6 +21,12 @@ pub const RETRIES: u32 = 100;
 pub const OUTPUT: Size = Size::from_mib(256);
 /// One piece of output in a message.
 pub const OUTPUT_CHUNK: Size = Size::from_kib(64);
+/// One piece of live input, or of a terminal's screen.
+pub const LIVE_CHUNK: Size = Size::from_kib(32);
+/// What one end of a live stream may send before the other has used it.
+pub const LIVE_WINDOW: Size = Size::from_mib(1);
+/// Addresses in a job's `mail`.
+pub const MAIL_ADDRESSES: usize = 8;
 /// Declared ports in one job.
 pub const PORTS: usize = 64;
 /// Relayed connections from and to one part, at once.

@@ -9,6 +9,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::live::Live;
+use crate::usage::Bill;
 use crate::{
     Ending, Envelope, Moment, Output, PlacementId, PortName, Signal, SiteName, SiteView, Span,
     SubjobName, Ticket,
@@ -32,6 +34,11 @@ pub enum ToSite {
         placement: PlacementId,
         instruction: Instruction,
     },
+    /// For the part's first process. It is neither stored nor repeated.
+    Live {
+        placement: PlacementId,
+        message: Live,
+    },
     /// Reports up to this number are on the conductor's disk.
     Acknowledge {
         sequence: u64,
@@ -53,6 +60,11 @@ pub enum FromSite {
     },
     View(SiteView),
     Event(Event),
+    /// For the job's owner. It is neither stored nor repeated.
+    Live {
+        placement: PlacementId,
+        message: Live,
+    },
 }
 
 /// Which run of which conductor is speaking. A store counts its own epochs.
@@ -245,6 +257,8 @@ pub enum Report {
     /// The event's time is that of the first process.
     Started,
     Output(Output),
+    /// It comes just before the end of a part that ran.
+    Used(Bill),
     /// The last report. No process of the part is left.
     Ended(Ending),
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Moment, Signal, limits};
+use crate::{Moment, Signal, Span, limits};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,6 +20,11 @@ pub enum Outcome {
         signal: u8,
     },
     Walltime,
+    CpuTime {
+        limit: Span,
+    },
+    /// Its terminal's user was not heard from for too long.
+    Abandoned,
     OutOfMemory,
     TooMuchOutput,
     CancelledBySite,
@@ -88,6 +93,8 @@ impl fmt::Display for Outcome {
                 None => write!(f, "rank {rank} was killed by signal {signal}"),
             },
             Self::Walltime => write!(f, "walltime exceeded"),
+            Self::CpuTime { limit } => write!(f, "CPU time exceeded: `cpu_time` is {limit}"),
+            Self::Abandoned => write!(f, "abandoned: nobody was connected to its terminal"),
             Self::OutOfMemory => write!(f, "out of memory"),
             Self::TooMuchOutput => {
                 write!(f, "printed more than {}; write large results to a file", limits::OUTPUT)

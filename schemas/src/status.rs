@@ -18,6 +18,9 @@ pub struct JobStatus {
     pub state: JobState,
     /// Why it waits, or why it did not succeed.
     pub reason: Option<String>,
+    /// In the answer to a submission: what the job asks for, and will run without.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// The program's own status, if that is what ended the job.
     pub exit_code: Option<u8>,
     /// Counts from 1.

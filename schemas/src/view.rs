@@ -38,6 +38,8 @@ pub struct SiteView {
     pub reserves: bool,
     /// It relays declared ports.
     pub relays: bool,
+    /// It runs no job with a `terminal`.
+    pub refuses_shells: bool,
     pub hardware: Option<Hardware>,
     pub load: Option<Load>,
     /// Set while the batch system does not answer.

@@ -228,7 +228,7 @@ impl Session {
                 self.events.extend(Signal::try_from(i32::from(signal.number())).map(Event::Signal));
             }
             ToAgent::Stop | ToAgent::Dismissed => self.events.push_back(Event::Stop),
-            ToAgent::Start(_) | ToAgent::Stored { .. } => {}
+            ToAgent::Start(_) | ToAgent::Stored { .. } | ToAgent::Live(_) => {}
         }
     }
 

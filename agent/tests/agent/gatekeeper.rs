@@ -78,6 +78,7 @@ impl Site {
         let directory = tempfile::Builder::new().prefix("it's a job").tempdir().unwrap();
         let path = directory.path().join("socket");
         let orders = Orders {
+            live: None,
             mpi: false,
             connected: false,
             job: "job-00001".parse().unwrap(),

@@ -43,6 +43,7 @@ impl Planned {
         Job {
             groups: groups.map(|(name, _)| name.clone()).collect(),
             queue: routed.or_else(|| description.grid_queue.clone()),
+            least_loaded: description.least_loaded,
             ..Job::new(job.owner.as_str(), job.submitted, case.limit(), parts)
         }
     }

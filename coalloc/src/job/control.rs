@@ -81,7 +81,8 @@ impl Job {
         let (before, after) = (&old.description, &new.description);
         // What sites were told when they took the parts that are to stay.
         let setting = |it: &Description| {
-            (it.walltime, it.mpi, it.connected, it.needs_relays(), it.reservation.clone())
+            let live = (it.interactive, it.terminal);
+            (it.walltime, it.mpi, it.connected, it.needs_relays(), it.reservation.clone(), live)
         };
         if setting(before) != setting(after)
             || before.start_after != after.start_after

@@ -38,6 +38,7 @@ impl Job {
             owner: self.owner.clone(),
             state: self.state(),
             reason,
+            warnings: vec![],
             exit_code,
             attempt: self.attempt,
             revision: self.terms.revision,

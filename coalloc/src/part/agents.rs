@@ -3,6 +3,7 @@
 
 use downbeat_schemas::agent::{Entry, Numbered, ToAgent};
 use downbeat_schemas::link::{Fence, Grant, Node, Report};
+use downbeat_schemas::usage::Consumption;
 use downbeat_schemas::{Ending, Outcome, Signal, Span, limits};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,7 @@ pub(super) struct NodeState {
     /// The fence at which its ranks wait for the other nodes'.
     pub fence: Option<Fence>,
     pub ended: Option<Ending>,
+    used: Option<Consumption>,
     #[serde(skip)]
     pub has_probed: bool,
     #[serde(skip)]
@@ -35,6 +37,23 @@ impl Part {
     pub fn journal_positions(&self) -> Vec<(u32, u64)> {
         let stored = |index| self.nodes.get(&index).map_or(0, |node| node.stored);
         (0..self.node_count.unwrap_or(1)).map(|index| (index, stored(index))).collect()
+    }
+
+    /// What it used, once it has ended, if it ran. Where a node left no record of its end, the wall
+    /// time runs until the site noticed.
+    pub fn consumption(&self) -> Option<Consumption> {
+        let (ended, _) = self.ended.as_ref().filter(|(_, ending)| ending.ran)?;
+        let unrecorded = self.started.map_or(Span::ZERO, |started| *ended - started);
+        let add = |sum: Consumption, node: &NodeState| {
+            let used = node.used.unwrap_or_default();
+            let wall = node.ended.as_ref().and(node.used).map_or(unrecorded, |used| used.wall);
+            Consumption {
+                wall: sum.wall.max(wall),
+                cpu: sum.cpu + used.cpu,
+                peak_memory: sum.peak_memory + used.peak_memory,
+            }
+        };
+        Some(self.nodes.values().fold(Consumption::default(), add))
     }
 
     pub(super) fn lead_is_connected(&self) -> bool {
@@ -207,7 +226,8 @@ impl Part {
             Entry::Fence(fence) if granted => self.reach_fence(index, fence, step),
             Entry::Started { at } if granted => {
                 node.started = true;
-                if !std::mem::replace(&mut self.started, true) {
+                if self.started.is_none() {
+                    self.started = Some(at.min(step.now));
                     step.actions.push(Action::Report { at, report: Report::Started });
                 }
             }
@@ -222,6 +242,7 @@ impl Part {
                     step.report(Report::Output(output));
                 }
             }
+            Entry::Used(used) => node.used = Some(used),
             Entry::Ended { ending, interrupted } => {
                 let outcome = super::verdict::bounded(ending.outcome);
                 node.ended = Some(Ending { outcome: outcome.clone(), ran: ending.ran });

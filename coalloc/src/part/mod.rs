@@ -40,7 +40,7 @@ pub struct Part {
     /// How many nodes take part, once one has said.
     node_count: Option<u32>,
     grant: Option<Grant>,
-    started: bool,
+    started: Option<Moment>,
     paused: bool,
     printed: u64,
     /// The last fence that the whole job has passed.
@@ -133,7 +133,7 @@ impl Part {
             nodes: BTreeMap::new(),
             node_count: None,
             grant: None,
-            started: false,
+            started: None,
             paused: false,
             printed: 0,
             fence: None,

@@ -61,8 +61,8 @@ impl Part {
                 node.ended.as_ref().is_some_and(|it| !it.ran)
             })
         };
-        let ran =
-            self.grant.is_some() && (self.started || !self.all_nodes().is_some_and(never_started));
+        let ran = self.grant.is_some()
+            && (self.started.is_some() || !self.all_nodes().is_some_and(never_started));
         let ending = Ending { outcome: bounded(outcome), ran };
         self.ended = Some((step.now, ending.clone()));
         step.report(Report::Ended(ending));

@@ -93,6 +93,9 @@ fn is_closed(
     if description.needs_relays() && !view.relays {
         return Err("it relays no `ports`".into());
     }
+    if description.terminal.is_some() && view.refuses_shells {
+        return Err("it allows no shells".into());
+    }
     if description.reserve == Reserve::Only && !view.reserves {
         return Err("it takes no reservations".into());
     }

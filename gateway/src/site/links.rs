@@ -129,6 +129,7 @@ impl SiteHandle {
             let conductor = conductor.clone();
             let input = match link.recv().await? {
                 ToSite::Hello { .. } => return None,
+                ToSite::Live { .. } => continue,
                 ToSite::Acknowledge { sequence } => Input::Acknowledged { conductor, sequence },
                 ToSite::Instruction { placement, instruction } => {
                     let now = Moment::now();
@@ -172,6 +173,7 @@ impl SiteHandle {
             };
             let event = match message {
                 Some(FromAgent::Entry(entry)) => Some(Event::Journal(node, entry)),
+                Some(FromAgent::Live(_)) => continue,
                 Some(FromAgent::Hello { .. }) | None => None,
             };
             let has_ended = event.is_none();

@@ -154,6 +154,7 @@ impl Load {
             cap: config.rule_for(conductor).and_then(|(_, rule)| rule.cap),
             reserves: config.reservations.is_some(),
             relays: config.relay,
+            refuses_shells: !config.shells.allow,
             hardware: (disclosure >= Disclosure::Static).then(|| Hardware {
                 system: config.batch.name().into(),
                 cores: capacity.cores,

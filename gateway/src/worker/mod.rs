@@ -221,6 +221,7 @@ impl Worker {
         let orders = Orders {
             mpi: admitted.mandate.description.mpi,
             connected: admitted.mandate.description.needs_direct_paths(),
+            live: program::connection(&admitted.mandate.description, &self.config),
             job: admitted.mandate.job,
             site: self.config.name.clone(),
             placement: name.placement,

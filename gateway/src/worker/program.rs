@@ -1,8 +1,18 @@
-//! Turns a subjob's `software` and `container` into this site's own commands.
+//! Turns a subjob's `software`, `container` and `terminal` into this site's own terms.
 
-use downbeat_schemas::{Command, OsText, Subjob};
+use downbeat_schemas::live::Connection;
+use downbeat_schemas::{Command, Description, OsText, Span, Subjob};
 
 use crate::Config;
+
+/// A user gives a sign of life every second.
+const LEAST_PATIENCE: Span = Span::from_secs(3);
+
+pub(super) fn connection(signed: &Description, config: &Config) -> Option<Connection> {
+    let patience = config.shells.abandon_after.max(LEAST_PATIENCE);
+    let terminal = signed.terminal.map(|size| Connection::Terminal { size, patience });
+    signed.interactive.then(|| terminal.unwrap_or(Connection::Input))
+}
 
 pub(super) fn as_run_here(mut subjob: Subjob, config: &Config) -> Subjob {
     let recipe = |wanted: &String| {

@@ -12,6 +12,7 @@ pub use survey::Basis;
 use survey::{Outlook, Sight};
 
 use crate::learn::Shape;
+use crate::profile::Profile;
 use crate::record::{Choice, JobIndex, Record};
 use crate::{Load, Reserved, View, seconds};
 
@@ -110,6 +111,12 @@ impl Site {
     /// The cores that we plan with. Where the site does not say, twice the most that we have had.
     pub fn size(&self) -> u32 {
         self.ceiling().unwrap_or_else(|| self.experience.peak.saturating_mul(2).max(16))
+    }
+
+    /// In millionths. A site that hides its load counts as full.
+    pub fn busy_share(&self, profile: &Profile) -> i64 {
+        let free = if matches!(self.outlook.sight, Sight::Blind) { 0 } else { profile.free_now() };
+        1_000_000 - free.saturating_mul(1_000_000) / i64::from(self.size().max(1))
     }
 
     pub fn could_hold(&self, cores: u64) -> bool {

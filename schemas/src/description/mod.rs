@@ -9,7 +9,8 @@ pub use requirements::{Traits, Unmet};
 use serde::{Deserialize, Serialize};
 pub use validate::Flaw;
 
-use crate::{JobId, Moment, OsText, PortName, SiteName, Size, Span, Speed, SubjobName};
+use crate::live::TerminalSize;
+use crate::{JobId, Mail, Moment, OsText, PortName, SiteName, Size, Span, Speed, SubjobName};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -44,6 +45,17 @@ pub struct Description {
     /// Its nodes must reach each other directly, which is checked before the start.
     #[serde(default, skip_serializing_if = "is_default")]
     pub connected: bool,
+    /// Its owner may send its first process live input. So may the server that it is handed to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interactive: bool,
+    /// Its process runs in a terminal, at first of this size. It needs `interactive`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub terminal: Option<TerminalSize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mail: Option<Mail>,
+    /// Of the sites that would finish it equally soon, take the emptiest rather than the first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub least_loaded: bool,
     /// The broker's queue. A subjob's `queue` is its site's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grid_queue: Option<String>,
@@ -77,6 +89,9 @@ pub struct Subjob {
     /// Per process.
     #[serde(default)]
     pub gpus: u32,
+    /// Per process, with all that it starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_time: Option<Span>,
     /// `None` leaves it to the site.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub walltime: Option<Span>,
@@ -290,6 +305,7 @@ impl Subjob {
             gpus: 0,
             walltime: None,
             queue: None,
+            cpu_time: None,
             project: None,
             env: BTreeMap::new(),
             directory: None,

@@ -36,6 +36,10 @@ impl Description {
         duration("walltime", self.walltime)?;
         duration("barrier_timeout", self.barrier_timeout)?;
         self.validate_timing()?;
+        self.validate_terminal()?;
+        require("mail", self.mail.iter().all(|it| it.to.len() <= limits::MAIL_ADDRESSES), || {
+            format!("it goes to at most {} addresses", limits::MAIL_ADDRESSES)
+        })?;
         number("retries", self.retries, 0, limits::RETRIES)?;
         require("subjobs", (1..=limits::SUBJOBS).contains(&self.subjobs.len()), || {
             format!("a job has 1 to {} subjobs, not {}", limits::SUBJOBS, self.subjobs.len())
@@ -65,6 +69,17 @@ impl Description {
         require("subjobs", processes <= limits::PROCESSES, || {
             format!("a job has at most {} processes, not {processes}", limits::PROCESSES)
         })
+    }
+
+    fn validate_terminal(&self) -> Checked {
+        if self.terminal.is_none() {
+            return Ok(());
+        }
+        require("terminal", self.interactive, || "it needs `interactive: true`".into())?;
+        require("terminal", matches!(&*self.subjobs, [it] if it.ranks(it.count) == 1), || {
+            "it serves one process; give one subjob, with `launch: once` if it has a `count`".into()
+        })?;
+        require("retries", self.retries == 0, || "a job in a `terminal` is not run again".into())
     }
 
     fn validate_timing(&self) -> Checked {
@@ -113,6 +128,7 @@ impl Description {
             "no process runs in less than 1MiB".into()
         })?;
         duration("walltime", subjob.walltime)?;
+        duration("cpu_time", subjob.cpu_time)?;
         self.validate_shape(subjob)?;
         requirements(subjob)?;
         if let Some(site) = &subjob.site {

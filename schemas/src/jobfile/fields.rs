@@ -5,20 +5,32 @@ use std::collections::HashMap;
 use super::tree::{Entry, Node, Value};
 use super::vocabulary::{UNSUPPORTED, fold, meant};
 use super::{Clock, Problem, Read, Settings, values};
-use crate::{SiteOverride, Split};
+use crate::live::TerminalSize;
+use crate::{Mail, SiteOverride, Split};
 
 const NAME_AND_SHAPE: &[&str] = &[
     "name", "command", "count", "cores", "nodes", "gpus", "site", "launch", "barrier", "split",
     "ports",
 ];
-const SURROUNDINGS: &[&str] = &["memory", "walltime", "env", "directory", "per_site"];
+const SURROUNDINGS: &[&str] = &["memory", "walltime", "cpu_time", "env", "directory", "per_site"];
 const REQUIREMENTS: &[&str] = &["arch", "min_speed", "software", "container", "attributes"];
 const SITE_SPECIFIC: &[&str] = &["queue", "project", "setup", "native", "batch_reservation"];
 /// About a whole job, and the same for many jobs.
-const HABITS: &[&str] = &["sites", "retries", "barrier_timeout", "idle_budget", "grid_queue"];
+const HABITS: &[&str] =
+    &["sites", "retries", "barrier_timeout", "idle_budget", "grid_queue", "mail"];
 /// About one whole job.
-const OCCASION: &[&str] =
-    &["start_after", "deadline", "reserve", "reservation", "hold_barrier", "mpi", "connected"];
+const OCCASION: &[&str] = &[
+    "start_after",
+    "deadline",
+    "reserve",
+    "reservation",
+    "hold_barrier",
+    "mpi",
+    "connected",
+    "interactive",
+    "terminal",
+    "least_loaded",
+];
 
 #[derive(Clone, Copy)]
 pub enum Level {
@@ -27,6 +39,7 @@ pub enum Level {
     Site,
     Profile,
     ProfileSite,
+    Mail,
     Split,
 }
 
@@ -40,6 +53,7 @@ impl Level {
                 [&["url", "subjects"], SURROUNDINGS, REQUIREMENTS, SITE_SPECIFIC, HABITS].concat()
             }
             Self::ProfileSite => SITE_SPECIFIC.into(),
+            Self::Mail => vec!["to", "on"],
             Self::Split => vec!["max_sites"],
         }
     }
@@ -50,6 +64,7 @@ impl Level {
             Self::Subjob => "a subjob",
             Self::Site => "a site under `per_site`",
             Self::Profile => "a profile",
+            Self::Mail => "`mail`",
             Self::ProfileSite => "a site under a profile's `per_site`",
             Self::Split => "`split`",
         }
@@ -125,6 +140,7 @@ impl<'tree> Fields<'tree> {
             memory: self.get("memory", values::parsed)?,
             gpus: self.get("gpus", values::number)?,
             walltime: self.get("walltime", values::parsed)?,
+            cpu_time: self.get("cpu_time", values::parsed)?,
             queue: self.get("queue", values::parsed)?,
             project: self.get("project", values::parsed)?,
             env: self.get("env", values::env)?.unwrap_or_default(),
@@ -148,6 +164,7 @@ impl<'tree> Fields<'tree> {
             barrier_timeout: self.get("barrier_timeout", values::parsed)?,
             idle_budget: self.get("idle_budget", values::parsed)?,
             grid_queue: self.get("grid_queue", values::parsed)?,
+            mail: self.get("mail", mail)?,
             ..Settings::default()
         })
     }
@@ -162,6 +179,9 @@ impl<'tree> Fields<'tree> {
             hold_barrier: self.get("hold_barrier", values::flag)?.unwrap_or_default(),
             mpi: self.get("mpi", values::flag)?.unwrap_or_default(),
             connected: self.get("connected", values::flag)?.unwrap_or_default(),
+            interactive: self.get("interactive", values::flag)?.unwrap_or_default(),
+            least_loaded: self.get("least_loaded", values::flag)?.unwrap_or_default(),
+            terminal: self.get("terminal", terminal)?.flatten(),
             ..self.settings()?
         })
     }
@@ -185,6 +205,20 @@ fn split(node: &Node) -> Read<Split> {
     };
     let unclear = || node.problem("say over how many sites, as in `{max_sites: 3}`");
     max_sites.map(|max_sites| Split { max_sites }).ok_or_else(unclear)
+}
+
+/// `{to: ..., on: ...}`, or the addresses alone.
+fn mail(node: &Node) -> Read<Mail> {
+    let Value::Map(_) = node.value else { return Ok(Mail::new(values::one_or_more(node)?, None)) };
+    let fields = Fields::of(node, Level::Mail)?;
+    let to = fields.get("to", values::one_or_more)?.unwrap_or_default();
+    Ok(Mail::new(to, fields.get("on", values::one_or_more)?))
+}
+
+/// A size, or whether to have one of the usual size.
+fn terminal(node: &Node) -> Read<Option<TerminalSize>> {
+    let usual = values::flag(node).map(|is_wanted| is_wanted.then_some(TerminalSize::USUAL));
+    usual.or_else(|_| values::parsed(node).map(Some))
 }
 
 /// YAML's words for nothing leave a field out, except where they make sense as text.

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::Profile;
+use crate::live::TerminalSize;
 use crate::{
-    Command, Description, Flaw, Launch, Moment, OsText, PortName, Reserve, Role, SiteName,
+    Command, Description, Flaw, Launch, Mail, Moment, OsText, PortName, Reserve, Role, SiteName,
     SiteOverride, Size, Span, Speed, Split, Subjob, SubjobName, limits,
 };
 
@@ -19,6 +20,7 @@ pub struct Settings {
     pub memory: Option<Size>,
     pub gpus: Option<u32>,
     pub walltime: Option<Span>,
+    pub cpu_time: Option<Span>,
     pub queue: Option<String>,
     pub project: Option<String>,
     pub env: BTreeMap<String, OsText>,
@@ -48,6 +50,10 @@ pub struct Settings {
     pub hold_barrier: bool,
     pub mpi: bool,
     pub connected: bool,
+    pub interactive: bool,
+    pub least_loaded: bool,
+    pub terminal: Option<TerminalSize>,
+    pub mail: Option<Mail>,
 }
 
 /// The valid description of a job with these subjobs.
@@ -80,7 +86,8 @@ pub fn describe_parts(
     }
     description.name = job.name;
     description.walltime = job.walltime.or(defaults.walltime);
-    description.retries = job.retries.or(defaults.retries).unwrap_or(description.retries);
+    let usual_retries = defaults.retries.filter(|_| job.terminal.is_none());
+    description.retries = job.retries.or(usual_retries).unwrap_or(description.retries);
     description.barrier_timeout = job.barrier_timeout.or(defaults.barrier_timeout);
     description.idle_budget = job.idle_budget.or(defaults.idle_budget);
     description.grid_queue = job.grid_queue.or_else(|| defaults.grid_queue.clone());
@@ -90,6 +97,10 @@ pub fn describe_parts(
     description.hold_barrier = job.hold_barrier;
     description.mpi = job.mpi;
     description.connected = job.connected;
+    description.interactive = job.interactive || job.terminal.is_some();
+    description.terminal = job.terminal;
+    description.least_loaded = job.least_loaded;
+    description.mail = Mail::over(job.mail, defaults.mail.as_ref());
     description.sites = job.sites.unwrap_or_else(|| default_sites(defaults, &description.subjobs));
     description.validate()?;
     within_limit(json_size(&description))?;
@@ -145,6 +156,7 @@ impl Settings {
             nodes: self.nodes.or(below.nodes),
             memory: self.memory.or(below.memory),
             gpus: self.gpus.or(below.gpus),
+            cpu_time: self.cpu_time.or(below.cpu_time),
             queue: self.queue.or(below.queue),
             project: self.project.or(below.project),
             env: below.env,
@@ -197,6 +209,7 @@ impl Settings {
             memory: all.memory,
             gpus: all.gpus.unwrap_or(plain.gpus),
             walltime: all.walltime,
+            cpu_time: all.cpu_time,
             queue: all.queue,
             project: all.project,
             env: all.env,
