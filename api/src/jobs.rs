@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use downbeat_identity::Peer;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
-use downbeat_schemas::{Control, Envelope, JobStatus, SiteStatus, Update};
+use downbeat_schemas::{Control, Envelope, JobState, JobStatus, Label, Moment, SiteStatus, Update};
 use futures_util::stream::BoxStream;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::ApiError;
 
 pub type UpdateStream = BoxStream<'static, Update>;
+pub type EventStream = BoxStream<'static, JobEvent>;
 
 /// `job` is a job's id, a prefix that only one of the caller's jobs has, or `last`. Callers see
 /// only their own jobs.
@@ -28,6 +29,14 @@ pub trait JobApi: Send + Sync + 'static {
     async fn revise(&self, caller: &Peer, envelope: Envelope) -> Result<JobStatus, ApiError>;
 
     async fn jobs(&self, caller: &Peer, query: JobQuery) -> Result<Vec<JobStatus>, ApiError>;
+
+    /// Each of the caller's jobs that has changed since the cursor `after`, or else from now on, and
+    /// the cursor that the stream starts from. A job that changes quickly may skip states.
+    async fn events(
+        &self,
+        caller: &Peer,
+        after: Option<u64>,
+    ) -> Result<(u64, EventStream), ApiError>;
 
     async fn status(&self, caller: &Peer, job: &str) -> Result<JobStatus, ApiError>;
 
@@ -57,12 +66,25 @@ pub trait JobApi: Send + Sync + 'static {
     ) -> Result<Policies, ApiError>;
 }
 
+pub struct JobEvent {
+    pub cursor: u64,
+    pub status: JobStatus,
+}
+
 /// Selects jobs, newest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct JobQuery {
     /// Only jobs that have not ended.
     pub active: bool,
+    pub state: Option<JobState>,
+    /// Only jobs with exactly this name.
+    pub name: Option<String>,
+    pub label: Option<Label>,
+    /// Only jobs submitted at this time or later.
+    pub since: Option<Moment>,
+    /// Only jobs submitted before this time.
+    pub until: Option<Moment>,
     /// The most to list: 100 unless given, and never over 1000.
     pub limit: Option<u32>,
     /// Only jobs submitted before the one with this id; for paging.
@@ -71,6 +93,10 @@ pub struct JobQuery {
 
 impl JobQuery {
     pub const MOST: u32 = 1000;
+
+    pub fn active() -> Self {
+        Self { active: true, ..Self::default() }
+    }
 
     pub fn page_size(&self) -> u32 {
         self.limit.unwrap_or(100).min(Self::MOST)

@@ -13,7 +13,7 @@ mod url;
 pub use client::{Client, Updates};
 pub use dial::{connect_agent, connect_site, tunnel_to_gatekeeper, tunnel_to_site};
 pub use error::ApiError;
-pub use jobs::{Follow, JobApi, JobQuery, UpdateStream};
+pub use jobs::{EventStream, Follow, JobApi, JobEvent, JobQuery, UpdateStream};
 pub use link::{Link, LinkSender, PeerClock};
 pub use server::{
     AgentListener, Guest, HostCredential, Hosts, HttpSettings, LinkHost, Server, StartError,

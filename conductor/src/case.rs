@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use downbeat_coalloc::job::{Job, Member};
 use downbeat_schemas::{Description, Interner, JobState, Mandate, Moment, SiteName, Span, Subject};
+use downbeat_store::{Tag, TagRow};
 
 /// What sites usually give a job that states no walltime.
 const USUAL_LIMIT: Span = Span::from_hours(1);
@@ -33,6 +34,14 @@ pub struct Case<'a> {
 impl<'a> Case<'a> {
     pub fn description(self) -> &'a Description {
         &self.signed.description
+    }
+
+    pub(crate) fn tags(self) -> impl Iterator<Item = TagRow> {
+        let Description { name, labels, .. } = self.description();
+        let (job, state) = (self.job, self.job.state());
+        let row =
+            move |tag| TagRow { owner: job.owner.clone(), submitted: job.submitted, state, tag };
+        Tag::all(name.as_deref(), labels).into_iter().map(row)
     }
 
     pub fn limit(self) -> Span {

@@ -1,10 +1,11 @@
 //! The job API. Signatures are checked and the store is read here, beside the desk, not at it.
 
 use async_trait::async_trait;
-use downbeat_api::{ApiError, Follow, JobApi, JobQuery, UpdateStream};
+use downbeat_api::{ApiError, EventStream, Follow, JobApi, JobQuery, UpdateStream};
 use downbeat_identity::{Peer, verify_envelope};
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
 use downbeat_schemas::{Control, Envelope, JobStatus, Moment, SiteStatus};
+use downbeat_store::{Search, Tag};
 
 use crate::desk::{Input, JobRecord, Submission};
 use crate::{Conductor, unavailable};
@@ -34,9 +35,24 @@ impl JobApi for Conductor {
             Some(job) => Some(self.find(caller, job).await?.job.submitted),
             None => None,
         };
-        let records =
-            self.store.recent_jobs(&caller.subject, query.active, before, query.page_size());
-        self.statuses(records.await.map_err(unavailable)?).await
+        let labels = query.label.iter().map(|it| (it.key.clone(), it.value.clone())).collect();
+        let search = Search {
+            only_active: query.active,
+            state: query.state,
+            tags: Tag::all(query.name.as_deref(), &labels),
+            since: query.since,
+            before: before.into_iter().chain(query.until).min(),
+            limit: query.page_size(),
+        };
+        self.statuses(self.store.search(&caller.subject, &search).await.map_err(unavailable)?).await
+    }
+
+    async fn events(
+        &self,
+        caller: &Peer,
+        after: Option<u64>,
+    ) -> Result<(u64, EventStream), ApiError> {
+        self.changes(caller.subject.clone(), after).await
     }
 
     async fn status(&self, caller: &Peer, job: &str) -> Result<JobStatus, ApiError> {
@@ -135,7 +151,9 @@ impl Conductor {
     async fn find(&self, caller: &Peer, job: &str) -> Result<JobRecord, ApiError> {
         let prefix = job.to_ascii_lowercase();
         let found = match prefix.as_str() {
-            "last" => self.store.recent_jobs(&caller.subject, false, None, 1).await,
+            "last" => {
+                self.store.search(&caller.subject, &Search { limit: 1, ..Search::default() }).await
+            }
             prefix => self.store.jobs_by_prefix(&caller.subject, prefix).await,
         };
         let mut found = found.map_err(unavailable)?.into_iter();
@@ -149,7 +167,10 @@ impl Conductor {
         }
     }
 
-    async fn statuses(&self, records: Vec<JobRecord>) -> Result<Vec<JobStatus>, ApiError> {
+    pub(crate) async fn statuses(
+        &self,
+        records: Vec<JobRecord>,
+    ) -> Result<Vec<JobStatus>, ApiError> {
         let mut statuses: Vec<JobStatus> = records.iter().map(|it| it.job.status()).collect();
         // Only the desk knows why a job waits, and for how long.
         if statuses.iter().any(|status| status.started.is_none() && !status.state.is_final()) {

@@ -7,6 +7,7 @@
 mod case;
 mod desk;
 mod dispatch;
+mod events;
 mod follow;
 mod job_api;
 mod lodging;

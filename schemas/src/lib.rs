@@ -12,6 +12,7 @@ mod description;
 mod ids;
 mod interner;
 pub mod jobfile;
+mod labels;
 pub mod limits;
 pub mod link;
 pub mod live;
@@ -36,6 +37,7 @@ pub use ids::{
     BadName, JobId, MailAddress, PlacementId, PortName, SiteName, Subject, SubjobName, Ticket,
 };
 pub use interner::Interner;
+pub use labels::{Label, Labels};
 pub use mail::{Mail, Occasion};
 pub use mandate::{Envelope, Mandate, Unreadable};
 pub use outcome::{Ending, Outcome};

@@ -6,6 +6,7 @@ use crate::{Size, Span};
 pub const DESCRIPTION: Size = Size::from_mib(1);
 /// A request body, and one message on a link.
 pub const MESSAGE: Size = Size::from_mib(4);
+pub const LABELS: usize = 32;
 pub const SUBJOBS: usize = 256;
 /// Processes in one job.
 pub const PROCESSES: u32 = 1_000_000;

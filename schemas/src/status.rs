@@ -14,6 +14,7 @@ use crate::{Blob, JobId, Moment, SiteName, Subject, SubjobName};
 pub struct JobStatus {
     pub id: JobId,
     pub name: Option<String>,
+    pub labels: crate::Labels,
     pub owner: Subject,
     pub state: JobState,
     /// Why it waits, or why it did not succeed.
@@ -78,6 +79,17 @@ macro_rules! states {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
         pub enum $type {
             $($(#[$doc])* #[serde(rename = $word)] $state,)*
+        }
+
+        impl FromStr for $type {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text.to_ascii_lowercase().as_str() {
+                    $($word => Ok(Self::$state),)*
+                    _ => Err(format!("{text:?} is not one of {}", [$($word),*].join(", "))),
+                }
+            }
         }
 
         impl fmt::Display for $type {

@@ -98,12 +98,12 @@ impl Session {
     }
 
     /// Up to `most` of the user's jobs, newest first.
-    pub async fn jobs(&self, active: bool, most: u32) -> Result<Vec<JobStatus>> {
+    pub async fn jobs(&self, filter: &JobQuery, most: u32) -> Result<Vec<JobStatus>> {
         let (mut jobs, mut wanted) = (Vec::<JobStatus>::new(), most);
         while wanted > 0 {
             let size = wanted.min(JobQuery::MOST);
             let before = jobs.last().map(|job| job.id.to_string());
-            let query = JobQuery { active, limit: Some(size), before };
+            let query = JobQuery { limit: Some(size), before, ..filter.clone() };
             let page = self.client.jobs(&query).await.map_err(failure)?;
             wanted = if page.len() < size as usize { 0 } else { wanted - size };
             jobs.extend(page);

@@ -11,7 +11,7 @@ impl Session {
     /// Those that are booked or being booked, newest first.
     pub async fn reservations(&self) -> Result<Vec<JobStatus>> {
         let mut reservations = vec![];
-        for job in self.jobs(true, u32::MAX).await? {
+        for job in self.jobs(&downbeat_api::JobQuery::active(), u32::MAX).await? {
             if matches!(job.state, JobState::Booking | JobState::Reserved)
                 && self.is_reservation(&job).await?
             {

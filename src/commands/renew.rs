@@ -23,7 +23,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     args.server.session(async |session| {
         let candidates = match named {
             true => session.resolve(&args.ids).await?,
-            false => session.jobs(true, u32::MAX).await?,
+            false => session.jobs(&downbeat_api::JobQuery::active(), u32::MAX).await?,
         };
         let (mut renewed, mut failed) = (false, false);
         for job in candidates {

@@ -1,5 +1,8 @@
 use std::process::ExitCode;
 
+use downbeat_api::JobQuery;
+use downbeat_schemas::{JobState, Label};
+
 use crate::client::Server;
 use crate::terminal::{Format, jobs, note};
 
@@ -11,6 +14,15 @@ pub struct Args {
     /// List only jobs that have not ended
     #[arg(long, conflicts_with = "id")]
     active: bool,
+    /// List only jobs in this state, such as `failed`
+    #[arg(long, conflicts_with = "id")]
+    state: Option<JobState>,
+    /// List only jobs with this name
+    #[arg(long, conflicts_with = "id")]
+    name: Option<String>,
+    /// List only jobs with this label
+    #[arg(long, value_name = "KEY=VALUE", conflicts_with = "id")]
+    label: Option<Label>,
     /// List at most this many, newest first
     #[arg(long, default_value_t = 100, conflicts_with = "id")]
     limit: u32,
@@ -26,7 +38,10 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
             let job = session.job(id).await?;
             args.format.print(&job, || jobs::details(&job))?;
         } else {
-            let mut list = session.jobs(args.active, args.limit.saturating_add(1)).await?;
+            let (name, label) = (args.name.clone(), args.label.clone());
+            let (active, state) = (args.active, args.state);
+            let filter = JobQuery { active, state, name, label, ..JobQuery::default() };
+            let mut list = session.jobs(&filter, args.limit.saturating_add(1)).await?;
             let has_more = list.len() > args.limit as usize;
             list.truncate(args.limit as usize);
             args.format.print(&list, || jobs::list(&list))?;

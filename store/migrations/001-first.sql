@@ -11,10 +11,24 @@ CREATE TABLE jobs (
     settled BOOLEAN NOT NULL,
     revision BIGINT NOT NULL,
     record TEXT NOT NULL,
+    state TEXT NOT NULL,
+    changed BIGINT NOT NULL,
     UNIQUE (owner, id)
 );
 CREATE INDEX jobs_by_age ON jobs (owner, submitted);
 CREATE INDEX jobs_unsettled ON jobs (owner, submitted) WHERE NOT settled;
+CREATE INDEX jobs_by_ending ON jobs (owner, state, submitted) WHERE ended;
+CREATE INDEX jobs_by_change ON jobs (owner, changed);
+
+-- A job's name and each of its labels. `ending` is its final state, or empty until it has one.
+CREATE TABLE tags (
+    owner TEXT NOT NULL,
+    tag TEXT NOT NULL,
+    submitted BIGINT NOT NULL,
+    ending TEXT NOT NULL,
+    PRIMARY KEY (owner, tag, submitted)
+);
+CREATE INDEX tags_by_ending ON tags (owner, tag, ending, submitted);
 
 CREATE TABLE envelopes (
     ticket TEXT NOT NULL,

@@ -1,12 +1,15 @@
 //! Everything that can be written.
 
-use downbeat_schemas::{Envelope, JobId, Moment, PlacementId, Stream, Subject, SubjobName, Ticket};
+use downbeat_schemas::{
+    Envelope, JobId, JobState, Moment, PlacementId, Stream, Subject, SubjobName, Ticket,
+};
 use serde::Serialize;
 use sqlx::Sqlite;
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
 
-use crate::{StoreError, StoredOutput, signed};
+use crate::search::ending;
+use crate::{StoreError, StoredOutput, Tag, signed};
 
 /// A state machine, or another value that the store does not look into.
 #[derive(Hash)]
@@ -21,6 +24,8 @@ impl Record {
 
 pub enum Change {
     Job(JobRow),
+    Tag(TagRow),
+    Untag(TagRow),
     JobEnvelope {
         ticket: Ticket,
         revision: u32,
@@ -57,11 +62,29 @@ pub struct JobRow {
     pub owner: Subject,
     pub id: JobId,
     pub submitted: Moment,
-    pub ended: bool,
+    pub state: JobState,
+    /// Grows with every change to any job.
+    pub changed: u64,
     /// It need not be loaded after a restart.
     pub settled: bool,
     pub revision: u32,
     pub record: Record,
+}
+
+pub struct TagRow {
+    pub owner: Subject,
+    pub submitted: Moment,
+    pub state: JobState,
+    pub tag: Tag,
+}
+
+impl TagRow {
+    fn bind<'q>(
+        &self,
+        query: Query<'q, Sqlite, SqliteArguments>,
+    ) -> Query<'q, Sqlite, SqliteArguments> {
+        query.bind(self.owner.as_str()).bind(self.tag.as_str()).bind(self.submitted.micros())
+    }
 }
 
 pub struct PartRow {
@@ -88,17 +111,25 @@ impl Change {
     pub(crate) fn query(&self) -> Query<'_, Sqlite, SqliteArguments> {
         match self {
             Self::Job(row) => sqlx::query(
-                "INSERT INTO jobs VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (ticket)
-                 DO UPDATE SET ended = $5, settled = $6, revision = $7, record = $8",
+                "INSERT INTO jobs VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT (ticket)
+                 DO UPDATE SET ended = $5, settled = $6, revision = $7, record = $8, state = $9, changed = $10",
             )
             .bind(row.ticket.as_str())
             .bind(row.owner.as_str())
             .bind(row.id.as_str())
             .bind(row.submitted.micros())
-            .bind(row.ended)
+            .bind(row.state.is_final())
             .bind(row.settled)
             .bind(i64::from(row.revision))
-            .bind(&row.record.0),
+            .bind(&row.record.0)
+            .bind(row.state.to_string())
+            .bind(signed(row.changed)),
+            Self::Tag(row) => row.bind(sqlx::query(
+                "INSERT INTO tags VALUES ($1, $2, $3, $4)
+                 ON CONFLICT (owner, tag, submitted) DO UPDATE SET ending = $4",
+            ))
+            .bind(ending(row.state)),
+            Self::Untag(row) => row.bind(sqlx::query("DELETE FROM tags WHERE owner = $1 AND tag = $2 AND submitted = $3")),
             Self::JobEnvelope { ticket, revision, envelope } => {
                 sqlx::query("INSERT INTO envelopes VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
                     .bind(ticket.as_str())

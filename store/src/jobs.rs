@@ -1,6 +1,6 @@
 //! Reading a conductor's side.
 
-use downbeat_schemas::{Blob, Envelope, JobId, Moment, Output, Stream, Subject, Ticket};
+use downbeat_schemas::{Blob, Envelope, JobId, Output, Stream, Subject, Ticket};
 use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 
@@ -53,26 +53,6 @@ impl Store {
             "SELECT record FROM jobs WHERE owner = $1 AND id >= $2 AND id < $3 ORDER BY id LIMIT 2",
         );
         let query = query.bind(owner.as_str()).bind(prefix).bind(format!("{prefix}~"));
-        decode_all(query.fetch_all(&self.readers).await?)
-    }
-
-    /// An owner's jobs, newest first.
-    pub async fn recent_jobs<T: DeserializeOwned>(
-        &self,
-        owner: &Subject,
-        only_active: bool,
-        before: Option<Moment>,
-        limit: u32,
-    ) -> Result<Vec<T>, StoreError> {
-        let query = sqlx::query_scalar(if only_active {
-            "SELECT record FROM jobs INDEXED BY jobs_unsettled
-             WHERE owner = $1 AND submitted < $2 AND NOT settled AND NOT ended
-             ORDER BY submitted DESC LIMIT $3"
-        } else {
-            "SELECT record FROM jobs WHERE owner = $1 AND submitted < $2 ORDER BY submitted DESC LIMIT $3"
-        });
-        let before = before.map_or(i64::MAX, Moment::micros);
-        let query = query.bind(owner.as_str()).bind(before).bind(i64::from(limit));
         decode_all(query.fetch_all(&self.readers).await?)
     }
 

@@ -9,14 +9,16 @@ mod error;
 mod jobs;
 mod open;
 mod parts;
+mod search;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use change::{AttemptKey, Change, JobRow, PartRow, Record};
+pub use change::{AttemptKey, Change, JobRow, PartRow, Record, TagRow};
 use downbeat_schemas::link::Epoch;
 pub use error::StoreError;
 pub use jobs::StoredOutput;
+pub use search::{Search, Tag};
 use serde::de::DeserializeOwned;
 use sqlx::{Connection, SqliteConnection, SqlitePool};
 use tokio::sync::Mutex;

@@ -16,6 +16,7 @@ mod failures;
 mod fork;
 mod formats;
 mod harness;
+mod http;
 mod manual;
 mod mpi;
 mod multi_user;

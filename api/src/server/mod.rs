@@ -2,6 +2,7 @@
 
 mod agent_socket;
 mod caller;
+mod events;
 mod extract;
 mod host;
 mod http_settings;

@@ -133,6 +133,8 @@ pub(super) trait Describe {
 
 impl<T> Describe for State<T> {}
 
+impl Describe for axum::http::HeaderMap {}
+
 impl<T: JsonSchema> Describe for Json<T> {
     fn describe(operation: &mut Operation) {
         operation.answers::<T>("200", "Done", JSON);

@@ -25,7 +25,7 @@ pub(super) struct Api {
 pub(super) type Answer<T> = Result<Json<T>, ApiError>;
 
 pub(super) fn router(jobs: Arc<dyn JobApi>, trust: Arc<Trust>, http: &HttpSettings) -> Router {
-    let Routes { router, table } = job_routes::routes();
+    let Routes { router, table } = job_routes::routes().merge(super::events::routes());
     let wrong_method = "this route does not take that method; see /v1/openapi.json";
     router
         .route("/v1/openapi.json", get(async move || Json(openapi::document(&table))))

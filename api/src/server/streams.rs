@@ -15,7 +15,7 @@ use super::openapi::{Describe, Operation};
 
 const LINES: &str = "application/x-ndjson";
 /// A quiet stream carries a blank line this often, so that both ends notice a dead connection.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// A line of JSON for each item.
 pub(super) struct Lines<T>(pub BoxStream<'static, T>);

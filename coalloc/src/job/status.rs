@@ -35,6 +35,7 @@ impl Job {
         JobStatus {
             id: self.id.clone(),
             name: self.terms.name.clone(),
+            labels: self.terms.labels.clone(),
             owner: self.owner.clone(),
             state: self.state(),
             reason,

@@ -10,6 +10,7 @@ const USUAL_LENGTH: Span = Span::from_hours(1);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Terms {
     pub name: Option<String>,
+    pub labels: downbeat_schemas::Labels,
     pub revision: u32,
     pub expires: Moment,
     pub attempts: u32,
@@ -32,6 +33,7 @@ impl Terms {
         let usual_budget = USUAL_IDLING * cores.fold(0, u32::saturating_add);
         Self {
             name: job.name.clone(),
+            labels: job.labels.clone(),
             revision: mandate.revision,
             expires: mandate.expires,
             attempts: mandate.attempts(),

@@ -68,11 +68,17 @@ impl Desk {
                 owner: job.owner.clone(),
                 id: job.id.clone(),
                 submitted: job.submitted,
-                ended: job.has_ended(),
+                state: job.state(),
+                changed: self.bulletin.next_change(),
                 settled: job.is_settled(),
                 revision: job.revision(),
                 record: Record::of(&entry.record)?,
             }));
+            if job.has_ended()
+                || self.round.envelopes.contains_key(&(job.ticket.clone(), job.revision()))
+            {
+                changes.extend(entry.case().tags().map(Change::Tag));
+            }
         }
         for site in self.round.changed_sites.iter().filter_map(|name| self.sites.get(name)) {
             let (name, record) = (site.name().to_string(), Record::of(&site.known.without_load())?);
@@ -123,6 +129,7 @@ impl Desk {
             watchers.send_replace(snapshot);
         }
         let job = &entry.record.job;
+        self.bulletin.announce(&job.owner);
         if job.is_settled() {
             self.tickets.remove(&(job.owner.clone(), job.id.clone()));
             self.jobs.remove(ticket);

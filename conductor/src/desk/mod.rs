@@ -1,6 +1,7 @@
 //! The one task that changes jobs. Each round it takes all the inputs that have come, steps the
 //! machines, commits once, and only then answers and sends.
 
+mod bulletin;
 mod commit;
 mod guests;
 mod questions;
@@ -9,6 +10,7 @@ mod site_news;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use bulletin::Bulletin;
 use commit::{Continuation, Round};
 use downbeat_api::ApiError;
 use downbeat_coalloc::job::{Action, Event, Job};
@@ -110,6 +112,7 @@ pub(crate) struct Desk {
     present: HashMap<SiteName, HashSet<Ticket>>,
     site_lists: Interner<BTreeMap<SiteName, Subject>>,
     guests: Guests,
+    pub bulletin: Bulletin,
     deadlines: BTreeSet<(Moment, Ticket)>,
     next_sweep: Moment,
     /// No two jobs are submitted at the same moment, so that lists can be paged by it.
@@ -135,6 +138,7 @@ impl Desk {
             present: HashMap::new(),
             site_lists: Interner::default(),
             guests: Guests::default(),
+            bulletin: Bulletin::new(store.epoch()),
             deadlines: BTreeSet::new(),
             // Sites get a moment to answer before an old silence is held against them.
             next_sweep: now + SWEEP_EVERY,

@@ -79,6 +79,7 @@ impl Desk {
         let actions = entry.record.job.revise(&old, new, Moment::now());
         let actions = actions.map_err(|why| ApiError::Conflict(why.to_string()))?;
         tracing::info!(job = %new.job, revision = new.revision, "revised");
+        self.round.changes.extend(entry.case().tags().map(Change::Untag));
         entry.signed = signed;
         self.keep_envelope(&ticket, &submission);
         self.changed(&ticket, actions);

@@ -17,6 +17,8 @@ use crate::{JobId, Mail, Moment, OsText, PortName, SiteName, Size, Span, Speed, 
 pub struct Description {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: crate::Labels,
     /// For subjobs that give none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub walltime: Option<Span>,

@@ -33,6 +33,13 @@ impl Description {
         require("name", self.name.as_ref().is_none_or(is_title), || {
             "a name is one line of at most 256 bytes".into()
         })?;
+        require("labels", self.labels.len() <= limits::LABELS, || {
+            format!("a job has at most {} labels", limits::LABELS)
+        })?;
+        for (key, value) in &self.labels {
+            let path = || vec!["labels".into(), key.clone()];
+            crate::Label::check(key, value).map_err(|problem| Flaw { path: path(), problem })?;
+        }
         duration("walltime", self.walltime)?;
         duration("barrier_timeout", self.barrier_timeout)?;
         self.validate_timing()?;

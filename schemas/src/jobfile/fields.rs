@@ -17,7 +17,7 @@ const REQUIREMENTS: &[&str] = &["arch", "min_speed", "software", "container", "a
 const SITE_SPECIFIC: &[&str] = &["queue", "project", "setup", "native", "batch_reservation"];
 /// About a whole job, and the same for many jobs.
 const HABITS: &[&str] =
-    &["sites", "retries", "barrier_timeout", "idle_budget", "grid_queue", "mail"];
+    &["sites", "retries", "barrier_timeout", "idle_budget", "grid_queue", "mail", "labels"];
 /// About one whole job.
 const OCCASION: &[&str] = &[
     "start_after",
@@ -133,6 +133,7 @@ impl<'tree> Fields<'tree> {
         };
         Ok(Settings {
             name: self.get("name", values::parsed)?,
+            labels: self.get("labels", values::labels)?.unwrap_or_default(),
             command: self.get("command", values::command)?,
             count: self.get("count", values::number)?,
             cores: self.get("cores", values::number)?,

@@ -13,6 +13,7 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     pub name: Option<String>,
+    pub labels: crate::Labels,
     pub command: Option<Command>,
     pub count: Option<u32>,
     pub cores: Option<u32>,
@@ -85,6 +86,7 @@ pub fn describe_parts(
         description.subjobs.push(subjob);
     }
     description.name = job.name;
+    description.labels = defaults.labels.clone().into_iter().chain(job.labels).collect();
     description.walltime = job.walltime.or(defaults.walltime);
     let usual_retries = defaults.retries.filter(|_| job.terminal.is_none());
     description.retries = job.retries.or(usual_retries).unwrap_or(description.retries);

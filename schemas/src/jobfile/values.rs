@@ -144,6 +144,10 @@ pub fn attributes(node: &Node) -> Read<BTreeMap<String, String>> {
     table(node, "attributes, written `name: value`", parsed)
 }
 
+pub fn labels(node: &Node) -> Read<crate::Labels> {
+    table(node, "labels, written `key: value`", parsed)
+}
+
 fn os_text(node: &Node) -> Read<OsText> {
     if let Value::Map(entries) = &node.value
         && let [only] = &**entries

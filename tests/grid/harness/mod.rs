@@ -14,6 +14,7 @@ pub mod processes;
 mod server;
 pub mod systems;
 mod user;
+mod wire;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};

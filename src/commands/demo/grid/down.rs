@@ -83,6 +83,6 @@ async fn clear(server: &Server, user: &User) -> Result<usize> {
 
 /// Newest first, so that a waiting job is gone before the cores that it wants are free.
 async fn active_jobs(client: &Client) -> Result<Vec<JobId>, ApiError> {
-    let query = JobQuery { active: true, limit: Some(JobQuery::MOST), before: None };
+    let query = JobQuery { limit: Some(JobQuery::MOST), ..JobQuery::active() };
     Ok(client.jobs(&query).await?.into_iter().map(|job| job.id).collect())
 }

@@ -1,0 +1,96 @@
+//! Finding an owner's jobs. Each kind of search walks an index that holds only what it may find.
+
+use downbeat_schemas::{JobState, Labels, Moment, Subject};
+use serde::de::DeserializeOwned;
+use sqlx::QueryBuilder;
+
+use crate::{Store, StoreError, decode, decode_all, signed};
+
+/// A job's name, or one of its labels.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tag(String);
+
+impl Tag {
+    pub fn all(name: Option<&str>, labels: &Labels) -> Vec<Self> {
+        let pairs = labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        // No label has an empty key.
+        let pairs = pairs.chain(name.map(|name| ("", name)));
+        pairs.map(|(key, value)| Self(format!("{key}={value}"))).collect()
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+#[derive(Default)]
+pub struct Search {
+    pub only_active: bool,
+    pub state: Option<JobState>,
+    pub tags: Vec<Tag>,
+    pub since: Option<Moment>,
+    pub before: Option<Moment>,
+    pub limit: u32,
+}
+
+pub(crate) fn ending(state: JobState) -> String {
+    if state.is_final() { state.to_string() } else { String::new() }
+}
+
+impl Store {
+    /// Newest first.
+    pub async fn search<T: DeserializeOwned>(
+        &self,
+        owner: &Subject,
+        search: &Search,
+    ) -> Result<Vec<T>, StoreError> {
+        let only_ended = search.state.is_some_and(JobState::is_final);
+        let only_active = search.only_active || (search.state.is_some() && !only_ended);
+        let mut sql = QueryBuilder::new("SELECT record FROM ");
+        let walked = if search.tags.is_empty() { "jobs" } else { "tags" };
+        sql.push(match (search.tags.is_empty(), only_active, only_ended) {
+            (true, true, _) => "jobs INDEXED BY jobs_unsettled WHERE NOT settled",
+            (true, false, true) => "jobs INDEXED BY jobs_by_ending WHERE ended",
+            (true, false, false) => "jobs INDEXED BY jobs_by_age WHERE true",
+            (false, ..) => "tags CROSS JOIN jobs WHERE (jobs.owner, jobs.submitted) = (tags.owner, tags.submitted)",
+        });
+        sql.push(format_args!(" AND {walked}.owner = ")).push_bind(owner.as_str());
+        if let [first, others @ ..] = search.tags.as_slice() {
+            sql.push(" AND tag = ").push_bind(first.as_str());
+            if only_active || only_ended {
+                sql.push(" AND ending = ").push_bind(search.state.map(ending).unwrap_or_default());
+            }
+            for other in others {
+                sql.push(" AND EXISTS (SELECT 1 FROM tags AS other WHERE (other.owner, other.submitted) = (tags.owner, tags.submitted)");
+                sql.push(" AND other.tag = ").push_bind(other.as_str()).push(")");
+            }
+        }
+        if only_active {
+            sql.push(" AND NOT ended");
+        }
+        if let Some(state) = search.state {
+            sql.push(" AND state = ").push_bind(state.to_string());
+        }
+        sql.push(format_args!(" AND {walked}.submitted >= "))
+            .push_bind(search.since.map_or(0, Moment::micros));
+        sql.push(format_args!(" AND {walked}.submitted < "))
+            .push_bind(search.before.map_or(i64::MAX, Moment::micros));
+        sql.push(format_args!(" ORDER BY {walked}.submitted DESC LIMIT "))
+            .push_bind(i64::from(search.limit));
+        decode_all(sql.build_query_scalar().fetch_all(&self.readers).await?)
+    }
+
+    /// The next jobs to have changed since `after`, each with the number of its last change.
+    pub async fn changed_jobs<T: DeserializeOwned>(
+        &self,
+        owner: &Subject,
+        after: u64,
+    ) -> Result<Vec<(u64, T)>, StoreError> {
+        let query = sqlx::query_as(
+            "SELECT changed, record FROM jobs WHERE owner = $1 AND changed > $2 ORDER BY changed LIMIT 256",
+        );
+        let rows: Vec<(i64, String)> =
+            query.bind(owner.as_str()).bind(signed(after)).fetch_all(&self.readers).await?;
+        rows.iter().map(|(changed, record)| Ok((changed.unsigned_abs(), decode(record)?))).collect()
+    }
+}
