@@ -39,7 +39,7 @@ pub use ids::{
 pub use interner::Interner;
 pub use labels::{Label, Labels};
 pub use mail::{Mail, Occasion};
-pub use mandate::{Envelope, Mandate, Unreadable};
+pub use mandate::{Attestation, Envelope, Mandate, Unreadable};
 pub use outcome::{Ending, Outcome};
 pub use status::{
     Control, Forecast, JobState, JobStatus, Output, Signal, Stream, SubjobState, SubjobStatus,

@@ -16,6 +16,9 @@ pub struct Mandate {
     pub job: JobId,
     /// Starts at 1, and grows each time that the owner signs the job again.
     pub revision: u32,
+    /// Present if `server` signed it, for an owner who cannot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attestation: Option<Box<Attestation>>,
     /// The broker, or the gatekeeper that the job is handed to directly.
     pub server: Subject,
     /// The sites that may run it, each with the subject of its certificate.
@@ -31,6 +34,18 @@ impl Mandate {
     pub fn attempts(&self) -> u32 {
         self.description.retries.saturating_add(1)
     }
+}
+
+/// A server's word that it authenticated a user, who asked for the job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Attestation {
+    pub user: Subject,
+    /// The portal that asked in the user's name.
+    pub portal: Option<Subject>,
+    pub groups: Vec<String>,
+    /// A digest of what was asked, by which a repeated request is known.
+    pub request: crate::Blob,
 }
 
 /// A signed [`Mandate`]: a compact JWS that carries its certificate chain. It is stored and

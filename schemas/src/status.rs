@@ -16,6 +16,12 @@ pub struct JobStatus {
     pub name: Option<String>,
     pub labels: crate::Labels,
     pub owner: Subject,
+    /// The server that signed the job, if its owner did not.
+    pub attester: Option<Subject>,
+    /// The portal that submitted it in its owner's name.
+    pub portal: Option<Subject>,
+    /// The owner's verified groups. The first is charged.
+    pub groups: Vec<String>,
     pub state: JobState,
     /// Why it waits, or why it did not succeed.
     pub reason: Option<String>,

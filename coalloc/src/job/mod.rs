@@ -43,6 +43,8 @@ pub struct Job {
     pub ticket: Ticket,
     pub id: JobId,
     pub owner: Subject,
+    /// Those of the owner's that were verified when the job was admitted.
+    pub groups: Box<[String]>,
     pub submitted: Moment,
     terms: Terms,
     phase: Phase,
@@ -106,6 +108,7 @@ impl Job {
             ticket,
             id: mandate.job.clone(),
             owner,
+            groups: Box::default(),
             submitted: now,
             phase: Phase::Waiting,
             attempt: 1,

@@ -1,4 +1,4 @@
-use downbeat_schemas::{Mandate, Moment, Reserve, Span};
+use downbeat_schemas::{Mandate, Moment, Reserve, Span, Subject};
 use serde::{Deserialize, Serialize};
 
 /// What each core may idle at first, unless the description says.
@@ -12,6 +12,8 @@ pub(super) struct Terms {
     pub name: Option<String>,
     pub labels: downbeat_schemas::Labels,
     pub revision: u32,
+    pub attester: Option<Subject>,
+    pub portal: Option<Subject>,
     pub expires: Moment,
     pub attempts: u32,
     pub barrier_timeout: Option<Span>,
@@ -35,6 +37,8 @@ impl Terms {
             name: job.name.clone(),
             labels: job.labels.clone(),
             revision: mandate.revision,
+            attester: mandate.attestation.as_ref().map(|_| mandate.server.clone()),
+            portal: mandate.attestation.as_ref().and_then(|it| it.portal.clone()),
             expires: mandate.expires,
             attempts: mandate.attempts(),
             barrier_timeout: job.barrier_timeout,
