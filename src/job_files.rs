@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt};
 
 use downbeat_schemas::jobfile::{self, Clock, Draft, Problem, Profile};
-use downbeat_schemas::{Moment, Subjob, limits};
+use downbeat_schemas::{Moment, Subjob, limits, rsl};
 use jiff::tz::TimeZone;
 use miette::{LabeledSpan, NamedSource, Report, Result, miette};
 
+use crate::language::Language;
 use crate::terminal::escaped;
 
 /// Lines around a problem are shown if none is longer than this.
@@ -31,7 +32,10 @@ pub fn profile() -> Result<Profile> {
 
 /// The job in the file at `path`, where `-` is standard input.
 pub fn draft(path: &Path, profile: &Profile) -> Result<Draft> {
-    read(path, |text| jobfile::draft(text, profile, &clock()))
+    read(path, |text| match Language::of(path, text) {
+        Language::Yaml => jobfile::draft(text, profile, &clock()),
+        Language::Rsl => rsl::draft(text, profile),
+    })
 }
 
 pub fn subjob(path: &Path, profile: &Profile, unnamed: &str) -> Result<Subjob> {
@@ -43,12 +47,12 @@ pub fn clock() -> Clock {
     Clock { now: Moment::now(), zone: TimeZone::system() }
 }
 
-fn read<T>(path: &Path, parse: impl Fn(&str) -> Result<T, Problem>) -> Result<T> {
+pub fn read<T>(path: &Path, parse: impl Fn(&str) -> Result<T, Problem>) -> Result<T> {
     let name = if is_stdin(path) { "stdin".into() } else { escaped(path.display()) };
     let text = text_of(path).map_err(|error| miette!("cannot read {name}: {error}"))?;
     // Editors do not count a byte order mark as a column.
-    let text = text.trim_start_matches('\u{feff}');
-    parse(text).map_err(|problem| report(&name, text, &problem))
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    parse(&text).map_err(|problem| report(&name, &text, &problem))
 }
 
 fn is_stdin(path: &Path) -> bool {

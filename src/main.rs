@@ -3,6 +3,7 @@
 mod client;
 mod commands;
 mod job_files;
+mod language;
 mod requests;
 mod server;
 mod terminal;

@@ -48,6 +48,10 @@ impl Client {
         Ok(Self(Arc::new(Shared { url: url.clone(), server, context, trust, idle })))
     }
 
+    pub fn url(&self) -> &ServerUrl {
+        &self.0.url
+    }
+
     /// The subject of the server's certificate, which a mandate must name.
     pub fn server(&self) -> &Subject {
         &self.0.server

@@ -19,7 +19,7 @@ pub struct ServerUrl {
 pub struct BadUrl(String);
 
 impl ServerUrl {
-    pub(crate) fn authority(&self) -> String {
+    pub fn authority(&self) -> String {
         let Self { host, port } = self;
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
     }

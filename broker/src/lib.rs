@@ -45,6 +45,11 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
             .iter()
             .map(|(name, site)| (name.clone(), site.subject.clone()))
             .collect(),
+        addresses: config
+            .sites
+            .iter()
+            .map(|(name, it)| (name.clone(), it.url.authority()))
+            .collect(),
         silence: config.silence,
         trust: trust.clone(),
         doorman: doorman(&config)?,

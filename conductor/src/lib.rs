@@ -41,6 +41,8 @@ pub struct Settings {
     pub subject: Subject,
     /// Each site, with its subject if that is known beforehand.
     pub sites: Vec<(SiteName, Option<Subject>)>,
+    /// Where they listen, for users who name a site that way.
+    pub addresses: std::collections::HashMap<SiteName, String>,
     /// How long a site may be out of reach before jobs go on without it, where they may.
     pub silence: Span,
     pub trust: Arc<Trust>,

@@ -11,6 +11,7 @@ pub type Sites = BTreeMap<SiteName, Site>;
 
 pub struct Site {
     pub(crate) known: Known,
+    pub(crate) address: Option<String>,
     /// Stored apart, since it moves with every report.
     pub(crate) cursor: Option<Cursor>,
     /// The link, or why there is none.
@@ -47,7 +48,7 @@ pub(crate) struct OpenLink {
 
 impl Site {
     pub(crate) fn new(known: Known, cursor: Option<Cursor>) -> Self {
-        Self { known, cursor, link: Err("not reached yet".into()), held: 0 }
+        Self { known, address: None, cursor, link: Err("not reached yet".into()), held: 0 }
     }
 
     pub fn name(&self) -> &SiteName {
@@ -100,6 +101,7 @@ impl Site {
         };
         SiteStatus {
             name: self.name().clone(),
+            address: self.address.clone(),
             subject: self.subject().cloned(),
             unreachable: self.unreachable().map(Into::into),
             view: self.view().map(summary),

@@ -159,6 +159,7 @@ fn contact(
 fn own_conductor(config: &Config, gate: Arc<Gate>, subject: Subject) -> Settings {
     Settings {
         sites: vec![(config.name.clone(), Some(subject.clone()))],
+        addresses: [].into(),
         subject,
         // It cannot lose touch with its own site for long, and has nowhere else to go.
         silence: Span::from_micros(i64::MAX),

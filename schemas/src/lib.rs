@@ -21,6 +21,7 @@ mod mandate;
 mod outcome;
 pub mod planning;
 pub mod relay;
+pub mod rsl;
 mod status;
 mod text_form;
 mod units;

@@ -7,6 +7,8 @@ pub const DESCRIPTION: Size = Size::from_mib(1);
 /// A request body, and one message on a link.
 pub const MESSAGE: Size = Size::from_mib(4);
 pub const LABELS: usize = 32;
+/// Brackets inside brackets in RSL.
+pub const RSL_DEPTH: usize = 100;
 pub const SUBJOBS: usize = 256;
 /// Processes in one job.
 pub const PROCESSES: u32 = 1_000_000;

@@ -82,6 +82,8 @@ pub struct LocalJob {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SiteStatus {
     pub name: SiteName,
+    /// The `host:port` at which a broker reaches it.
+    pub address: Option<String>,
     /// Unknown until the site has been reached once, as is `view`.
     pub subject: Option<Subject>,
     /// Why the server is not in touch with it.

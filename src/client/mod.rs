@@ -1,6 +1,7 @@
 //! What the commands that talk to a server share.
 
 mod attend;
+mod contacts;
 mod follow;
 mod interrupts;
 mod relay;

@@ -36,9 +36,10 @@ impl Session {
         Ok(job)
     }
 
-    /// A signature must name the reservation by its whole id.
+    /// A signature must name the reservation by its whole id, and sites by their names.
     pub async fn complete(&self, draft: Draft) -> Result<Description> {
-        let Draft { mut description, reservation } = draft;
+        let Draft { mut description, reservation, contacts, .. } = draft;
+        self.find_contacts(&contacts, &mut description).await?;
         if let Some(id) = reservation {
             description.reservation = Some(self.reservation(&id).await?.id);
             description.validate().map_err(failure)?;

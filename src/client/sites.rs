@@ -76,6 +76,7 @@ mod tests {
         let site = |name: &str| SiteStatus {
             name: name.parse().unwrap(),
             subject: (name != "west").then(|| format!("/CN={name}").parse().unwrap()),
+            address: None,
             unreachable: None,
             view: None,
             seen: None,

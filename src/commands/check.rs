@@ -12,7 +12,7 @@ use crate::terminal::{Format, Table, escaped};
 /// With --json, prints the job in full form: what would be signed, with your profile's defaults.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A job file in YAML or JSON, or `-` for standard input
+    /// A job file in YAML, JSON or RSL, or `-` for standard input
     file: PathBuf,
     #[command(flatten)]
     format: Format,

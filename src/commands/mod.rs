@@ -4,7 +4,9 @@ mod agent;
 mod barrier;
 mod broker;
 mod check;
+mod completions;
 mod control;
+mod convert;
 mod demo;
 mod explain;
 mod gatekeeper;
@@ -34,6 +36,7 @@ pub enum Command {
     Run(run::Args),
     Submit(submit::Args),
     Check(check::Args),
+    Convert(convert::Args),
     Status(status::Args),
     Explain(explain::Args),
     Wait(wait::Args),
@@ -60,6 +63,7 @@ pub enum Command {
     Proxy(proxy::Args),
     Whoami(whoami::Args),
     Simulate(simulate::Args),
+    Completions(completions::Args),
     Demo(demo::Args),
     Gatekeeper(gatekeeper::Args),
     Broker(broker::Args),
@@ -75,6 +79,8 @@ impl Command {
             Self::Run(args) => run::run(args),
             Self::Submit(args) => submit::run(args),
             Self::Check(args) => check::run(args),
+            Self::Convert(args) => convert::run(args),
+            Self::Completions(args) => completions::run(args),
             Self::Status(args) => status::run(args),
             Self::Explain(args) => explain::run(args),
             Self::Wait(args) => wait::run(args),

@@ -99,7 +99,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let description = jobfile::describe(settings, &profile).map_err(refusal)?;
     args.server.session_with(&profile, async |session| {
         let description =
-            session.complete(Draft { description, reservation: args.reservation }).await?;
+            session.complete(Draft { reservation: args.reservation, ..description.into() }).await?;
         let signed = session.sign(description, &session.sites(&profile).await?)?;
         session.warn_if_short_lived();
         let follow =

@@ -15,7 +15,7 @@ use crate::terminal::{Format, escaped, failure, jobs, note, planning};
 /// Each file is a job of its own. Nothing is sent unless all of them are valid.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Job files in YAML or JSON, or `-` for standard input
+    /// Job files in YAML, JSON or RSL, or `-` for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Wait for the jobs to end, and exit with 0 only if all are done
@@ -35,10 +35,11 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let profile = job_files::profile()?;
-    let requests = Requests::only_site(args.site);
+    let requests = Requests::only_site(args.site.clone());
     let mut drafts = vec![];
     for file in &args.files {
         let mut draft = job_files::draft(file, &profile)?;
+        draft.contacts.retain(|_| args.site.is_none());
         requests.apply(&mut draft.description, None);
         drafts.push((escaped(file.display()), draft));
     }

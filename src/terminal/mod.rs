@@ -34,7 +34,7 @@ impl Format {
 }
 
 /// A reader that has gone, such as `head`, has all that it wants: that is no error.
-fn print(line: impl Display) -> Result<()> {
+pub fn print(line: impl Display) -> Result<()> {
     match io::stdout().write_all(format!("{line}\n").as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(miette!("cannot write to standard output: {error}"))

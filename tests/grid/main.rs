@@ -29,5 +29,6 @@ mod real_reservations;
 mod refusals;
 mod relay;
 mod reservations;
+mod rsl;
 mod simulate;
 mod site_setup;

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use crate::harness::{Grid, User, block_on};
 
-fn blocks(page: &'static str, language: &str) -> Vec<&'static str> {
+pub fn blocks(page: &'static str, language: &str) -> Vec<&'static str> {
     let fence = format!("```{language}\n");
     page.split(&fence).skip(1).filter_map(|rest| Some(rest.split_once("```")?.0)).collect()
 }
 
 /// Runs `script` in the user's home, and gives what it printed.
-fn shell(user: &User, script: &str) -> String {
+pub fn shell(user: &User, script: &str) -> String {
     let programs = Path::new(env!("CARGO_BIN_EXE_downbeat")).parent().unwrap();
     let mut shell = tokio::process::Command::new("/bin/sh");
     shell.args(["-ec", script]).current_dir(&user.home).kill_on_drop(true).env_clear();

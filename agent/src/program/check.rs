@@ -58,6 +58,8 @@ pub fn shell_string(script: &str, environment: &Environment) -> Result<(), Outco
 /// The first word, if it names a file to run and the script cannot go on without it.
 fn decisive_command(script: &str) -> Option<&str> {
     let script = script.trim_matches([' ', '\t', '\n']);
+    let script =
+        script.strip_prefix("exec ").filter(|it| it.starts_with(['/', '.'])).unwrap_or(script);
     let may_go_on =
         script.replace("&&", "").replace(">&", "").contains([';', '|', '&', '\n', '(', '`']);
     let word = script.split([' ', '\t']).next()?;

@@ -323,7 +323,8 @@ async fn load_sites(store: &Store, settings: &Settings, now: Moment) -> Result<S
         known.subject = subject.clone().or(known.subject);
         known.silent_since.get_or_insert(now);
         let cursor = cursors.iter().find(|(site, _)| site == name).and_then(|(_, it)| it.clone());
-        (name.clone(), Site::new(known, cursor))
+        let address = settings.addresses.get(name).cloned();
+        (name.clone(), Site { address, ..Site::new(known, cursor) })
     };
     Ok(settings.sites.iter().map(site).collect())
 }

@@ -12,6 +12,7 @@ mod tests;
 mod tree;
 mod values;
 mod vocabulary;
+mod yaml;
 
 use std::ops::Range;
 
@@ -20,7 +21,9 @@ use fields::{Fields, Level};
 pub use layers::{Settings, describe_parts};
 pub use profile::Profile;
 use tree::Node;
+pub use yaml::to_yaml;
 
+use crate::rsl::Contact;
 use crate::{Description, Flaw, Reserve, Subjob, limits};
 
 /// What is wrong with a file, and at which of its bytes.
@@ -33,7 +36,7 @@ pub struct Problem {
 
 type Read<T> = Result<T, Problem>;
 
-/// A valid job, whose reservation the server has yet to find. It serializes as a job file.
+/// A valid job, whose reservation and sites the server has yet to find. It serializes as a job file.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Draft {
     #[serde(flatten)]
@@ -41,6 +44,18 @@ pub struct Draft {
     /// As written: an id, a prefix of one, or `last`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reservation: Option<String>,
+    /// The subjobs, by position, whose sites RSL named.
+    #[serde(skip)]
+    pub contacts: Vec<(usize, Contact)>,
+    /// What the file asks for and the job will not do, none of which changes its result.
+    #[serde(skip)]
+    pub warnings: Vec<Problem>,
+}
+
+impl From<Description> for Draft {
+    fn from(description: Description) -> Self {
+        Self { description, reservation: None, contacts: vec![], warnings: vec![] }
+    }
 }
 
 /// Reads a job file that needs no server to be understood: any `reservation` is a whole id.
@@ -82,7 +97,7 @@ fn draft_of(root: &Node, profile: &Profile, clock: &Clock) -> Read<Draft> {
         _ => Err(node.problem("the job books a window of its own; leave this or `reserve` out")),
     })?;
     let description = describe_parts(subjobs, job, profile);
-    Ok(Draft { description: description.map_err(|flaw| locate(&flaw, root, nodes))?, reservation })
+    Ok(Draft { reservation, ..description.map_err(|flaw| locate(&flaw, root, nodes))?.into() })
 }
 
 /// The valid description of a job of one subjob, such as a command line gives.
