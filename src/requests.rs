@@ -51,6 +51,7 @@ impl Requests {
     /// Overrules what `job` says, for the subjob named `only` or else for all.
     pub fn apply(&self, job: &mut Description, only: Option<&SubjobName>) {
         allow_site(job, self.site.as_ref());
+        job.steps.iter_mut().for_each(|step| self.apply(&mut step.description, only));
         for part in job.subjobs.iter_mut().filter(|part| only.is_none_or(|it| *it == part.name)) {
             part.count = self.count.unwrap_or(part.count);
             part.cores = self.cores.unwrap_or(part.cores);

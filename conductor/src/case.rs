@@ -16,12 +16,19 @@ pub struct Signed {
     /// Shared among jobs, since most have the same.
     pub sites: Arc<BTreeMap<SiteName, Subject>>,
     pub expires: Moment,
+    /// Where its workflow's plan wants it.
+    pub planned_site: Option<SiteName>,
 }
 
 impl Signed {
     pub(crate) fn of(mandate: Mandate, lists: &mut Interner<BTreeMap<SiteName, Subject>>) -> Self {
         let Mandate { description, sites, expires, .. } = mandate;
-        Self { description, sites: lists.share(Arc::new(sites)), expires }
+        Self { description, sites: lists.share(Arc::new(sites)), expires, planned_site: None }
+    }
+
+    /// Other work, under the same signature.
+    pub(crate) fn like(other: &Self, description: Description) -> Self {
+        Self { description, sites: other.sites.clone(), expires: other.expires, planned_site: None }
     }
 }
 

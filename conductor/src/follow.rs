@@ -43,7 +43,7 @@ impl Conductor {
             None => {
                 // It may have settled only since `record` was read.
                 let newest = self.store.job(&record.job.owner, &record.job.id).await;
-                let JobRecord { job, printed } = newest.map_err(unavailable)?.unwrap_or(record);
+                let JobRecord { job, printed, .. } = newest.map_err(unavailable)?.unwrap_or(record);
                 watch::channel(Snapshot { status: job.status(), printed }).1
             }
         };
@@ -62,9 +62,9 @@ impl Follower {
                     let page = self.store.output(&self.ticket, self.how.after).await;
                     self.page = page.map_err(unavailable).ok()?.into();
                 }
-                let StoredOutput { position, attempt, output } = self.page.pop_front()?;
+                let StoredOutput { position, step, attempt, output } = self.page.pop_front()?;
                 self.how.after = position;
-                return Some(Update::Output { cursor: position, attempt, output });
+                return Some(Update::Output { cursor: position, step, attempt, output });
             }
             let status = &self.current.status;
             if self.told.as_ref() != Some(status) {

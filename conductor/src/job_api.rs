@@ -57,7 +57,10 @@ impl JobApi for Conductor {
 
     async fn status(&self, caller: &Peer, job: &str) -> Result<JobStatus, ApiError> {
         let record = self.find(caller, job).await?;
-        self.statuses(vec![record]).await?.pop().ok_or_else(|| no_such(job))
+        let is_workflow = record.job.steps.is_some();
+        let steps = if is_workflow { self.steps(&record.job).await? } else { vec![] };
+        let status = self.statuses(vec![record]).await?.pop().ok_or_else(|| no_such(job))?;
+        Ok(JobStatus { steps, ..status })
     }
 
     async fn envelope(&self, caller: &Peer, job: &str) -> Result<Envelope, ApiError> {
@@ -137,6 +140,14 @@ impl Conductor {
             return Err(ApiError::Forbidden(format!(
                 "only {owner}, who signed the job, can submit it"
             )));
+        }
+        if signed.mandate.step.is_some() {
+            return Err(ApiError::Invalid(
+                "this is one step of a workflow; submit the whole".into(),
+            ));
+        }
+        if signed.mandate.description.steps.len() != envelope.pieces().sheets.len() {
+            return Err(ApiError::Invalid("a workflow's steps are signed as sheets".into()));
         }
         let (wanted, ours) = (&signed.mandate.server, &self.settings.subject);
         if wanted != ours {

@@ -14,6 +14,7 @@ mod lodging;
 pub mod matching;
 mod site_link;
 mod sites;
+mod workflow;
 
 use std::sync::Arc;
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use downbeat_schemas::{Envelope, Mandate, Moment, Subject};
 
 use crate::jws::{self, Parts, Signer};
-use crate::{Credential, CredentialError, CredentialKind, Rejection, Trust, sha256};
+use crate::{Credential, CredentialError, CredentialKind, Rejection, Trust, sha256, steps};
 
-/// Room for the largest description in base64, with its sites and certificates.
-const MAX_BYTES: usize = 2 << 20;
+/// Room for the largest workflow in base64, with its sites and certificates.
+const MAX_BYTES: usize = 4 << 20;
 
 /// A mandate whose signature has been checked.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +20,9 @@ pub struct Signed {
 pub fn sign(mandate: &Mandate, credential: &Credential) -> Result<Envelope, CredentialError> {
     if credential.kind() == CredentialKind::LimitedProxy {
         return Err(Rejection::LimitedProxy { subject: credential.subject().clone() }.into());
+    }
+    if mandate.description.is_workflow() {
+        return steps::sign(mandate, credential);
     }
     Ok(Envelope::new(jws::sign(mandate, credential)?))
 }
@@ -44,7 +47,8 @@ pub fn recheck_envelope(
     if envelope.as_str().len() > MAX_BYTES {
         return Err(jws::unreadable(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
     }
-    let parts = Parts::of(envelope.as_str())?;
+    let pieces = envelope.pieces();
+    let parts = Parts::of(pieces.jws)?;
     let key = sha256(parts.header.as_bytes());
     let known = trust.signers.get(&key);
     let signer = known.clone().map_or_else(|| Signer::parse(parts.header).map(Arc::new), Ok)?;
@@ -59,6 +63,7 @@ pub fn recheck_envelope(
     if known.is_none() {
         trust.signers.insert(key, signer);
     }
+    steps::check(&pieces)?;
     let mandate = envelope.unverified_mandate()?;
     mandate.description.validate()?;
     // Dates come last, so that a lapse is reported only when nothing else is wrong.

@@ -37,6 +37,7 @@ mod report;
 mod site;
 mod state;
 mod view;
+pub mod workflow;
 
 pub use config::{BadConfig, Config, FairShare, Limits, Policy, Queue, UnknownPolicy};
 pub use downbeat_schemas::Forecast;

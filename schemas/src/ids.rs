@@ -109,6 +109,7 @@ name!(
 name!(SiteName, "a site's name", LABEL);
 name!(SubjobName, "a subjob's name", LABEL);
 name!(MailAddress, "a mail address", MAILBOX);
+name!(StepName, "a step's name", LABEL);
 name!(PortName, "a port's name", WORD);
 name!(
     /// A certificate's distinguished name, in the slash form that grid-mapfiles use.

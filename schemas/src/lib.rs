@@ -27,6 +27,7 @@ mod text_form;
 mod units;
 pub mod usage;
 mod view;
+pub mod workflow;
 
 pub use bytes::{Blob, OsText};
 pub use capacity::{Capacity, Mismatch, Queue};
@@ -35,7 +36,8 @@ pub use description::{
     Unmet,
 };
 pub use ids::{
-    BadName, JobId, MailAddress, PlacementId, PortName, SiteName, Subject, SubjobName, Ticket,
+    BadName, JobId, MailAddress, PlacementId, PortName, SiteName, StepName, Subject, SubjobName,
+    Ticket,
 };
 pub use interner::Interner;
 pub use labels::{Label, Labels};

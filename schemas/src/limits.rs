@@ -10,6 +10,9 @@ pub const LABELS: usize = 32;
 /// Brackets inside brackets in RSL.
 pub const RSL_DEPTH: usize = 100;
 pub const SUBJOBS: usize = 256;
+pub const STEPS: usize = 10_000;
+/// All of a workflow's steps, as JSON.
+pub const WORKFLOW: Size = Size::from_mib(2);
 /// Processes in one job.
 pub const PROCESSES: u32 = 1_000_000;
 /// Nodes in one job.

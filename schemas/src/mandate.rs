@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::workflow::StepTerms;
 use crate::{Description, JobId, Moment, SiteName, Subject};
 
 /// The owner's permission for one server to run one job. No site runs anything beyond it.
@@ -27,6 +29,9 @@ pub struct Mandate {
     /// No site admits the job after this.
     pub expires: Moment,
     pub description: Description,
+    /// Set where this is one step of a workflow, which `description` then describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<StepTerms>,
 }
 
 impl Mandate {
@@ -68,9 +73,18 @@ impl Envelope {
 
     /// Reads the mandate **without** checking the signature.
     pub fn unverified_mandate(&self) -> Result<Mandate, Unreadable> {
-        let unreadable = |error: &dyn std::fmt::Display| Unreadable(error.to_string());
-        let payload = self.0.split('.').nth(1).ok_or_else(|| unreadable(&"it is not a JWS"))?;
-        let json = BASE64_URL_SAFE_NO_PAD.decode(payload).map_err(|error| unreadable(&error))?;
-        serde_json::from_slice(&json).map_err(|error| unreadable(&error))
+        let pieces = self.pieces();
+        if pieces.sheets.is_empty() { decode(pieces.payload()?) } else { pieces.mandate() }
     }
+}
+
+impl Unreadable {
+    pub(crate) fn because(error: impl ToString) -> Self {
+        Self(error.to_string())
+    }
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(base64: &str) -> Result<T, Unreadable> {
+    let json = BASE64_URL_SAFE_NO_PAD.decode(base64).map_err(Unreadable::because)?;
+    serde_json::from_slice(&json).map_err(Unreadable::because)
 }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::link::Window;
 use crate::text_form::text_form;
-use crate::{Blob, JobId, Moment, SiteName, Subject, SubjobName};
+use crate::workflow::{StepCounts, StepStatus};
+use crate::{Blob, JobId, Moment, SiteName, StepName, Subject, SubjobName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct JobStatus {
@@ -42,6 +43,12 @@ pub struct JobStatus {
     pub started: Option<Moment>,
     pub ended: Option<Moment>,
     pub subjobs: Vec<SubjobStatus>,
+    /// How far a workflow has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<StepCounts>,
+    /// A workflow's steps. Lists and streams leave them out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StepStatus>,
 }
 
 /// When a job will start. Nine in ten of those that wait do so from `earliest` to `latest`.
@@ -231,6 +238,8 @@ pub enum Update {
     /// Pass `cursor` as `after` to go on from here.
     Output {
         cursor: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        step: Option<StepName>,
         attempt: u32,
         output: Output,
     },

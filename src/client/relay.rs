@@ -1,8 +1,9 @@
 //! A job's output, copied unchanged to ours.
 
+use std::collections::HashMap;
 use std::io;
 
-use downbeat_schemas::{Stream, Update, jobfile};
+use downbeat_schemas::{StepName, Stream, Update, jobfile};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::terminal::{Format, note};
@@ -10,12 +11,13 @@ use crate::terminal::{Format, note};
 /// Writes wait on another thread, so that a slow reader does not keep signals from being handled.
 pub struct Relay {
     format: Format,
-    attempt: Option<u32>,
+    /// The last to print, of the job or of each step.
+    attempts: HashMap<Option<StepName>, u32>,
 }
 
 impl Relay {
     pub fn new(format: Format) -> Self {
-        Self { format, attempt: None }
+        Self { format, attempts: HashMap::new() }
     }
 
     /// Writes an update's bytes to our `stream`, or the whole update as JSON to standard output.
@@ -24,9 +26,10 @@ impl Relay {
             let line = jobfile::to_json(update)? + "\n";
             return send(tokio::io::stdout(), line.as_bytes()).await;
         }
-        let Update::Output { attempt, output, .. } = update else { return Ok(()) };
-        if self.attempt.replace(*attempt).is_some_and(|before| before != *attempt) {
-            note(format!("the job was started again; the output of attempt {attempt} follows"));
+        let Update::Output { step, attempt, output, .. } = update else { return Ok(()) };
+        if self.attempts.insert(step.clone(), *attempt).is_some_and(|before| before != *attempt) {
+            let what = step.as_ref().map_or("the job".into(), |step| format!("step `{step}`"));
+            note(format!("{what} was started again; the output of attempt {attempt} follows"));
         }
         match stream {
             Stream::Stdout => send(tokio::io::stdout(), &output.data.0).await,

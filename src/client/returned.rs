@@ -64,6 +64,7 @@ mod tests {
         let mandate = Mandate {
             job: job.clone(),
             revision: 2,
+            step: None,
             attestation: None,
             server: server.clone(),
             sites: [].into(),

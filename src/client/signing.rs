@@ -42,6 +42,7 @@ impl Session {
         Ok(Mandate {
             job,
             revision,
+            step: None,
             attestation: None,
             server: self.client.server().clone(),
             sites: sites.allowed(&description).map_err(failure)?,

@@ -25,6 +25,14 @@ pub struct Sites<'profile> {
 impl Sites<'_> {
     /// Those that may run some part of `job`, each with the subject of its certificate.
     pub fn allowed(&self, job: &Description) -> Result<BTreeMap<SiteName, Subject>, SiteError> {
+        let mut allowed = BTreeMap::new();
+        for part in job.parts() {
+            allowed.extend(self.allowed_for(part)?);
+        }
+        Ok(allowed)
+    }
+
+    fn allowed_for(&self, job: &Description) -> Result<BTreeMap<SiteName, Subject>, SiteError> {
         let mut named = job.subjobs.iter().filter_map(|part| part.site.as_ref()).chain(&job.sites);
         if let Some(wanted) = named.find(|name| !self.has(name)) {
             let known: Vec<&str> = self.listed.iter().map(|site| site.name.as_str()).collect();
@@ -46,7 +54,7 @@ impl Sites<'_> {
 
     /// Names under the job's own `per_site` that match no site here, and so may be misspelt.
     pub fn unused_overrides<'job>(&self, job: &'job Description) -> BTreeSet<&'job SiteName> {
-        let names = job.subjobs.iter().flat_map(|part| part.per_site.keys());
+        let names = job.parts().flat_map(|job| &job.subjobs).flat_map(|part| part.per_site.keys());
         let in_profile = &self.profile.defaults.per_site;
         names.filter(|name| !self.has(name) && !in_profile.contains_key(name)).collect()
     }

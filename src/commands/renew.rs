@@ -51,7 +51,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// `None` for a job that the user did not name, and that would gain nothing.
 async fn renew(session: &Session, job: &JobStatus, named: bool) -> Result<Option<JobStatus>> {
     let mandate = session.signed_before(job).await?;
-    let may_start = is_unstarted(job) || job.attempt < mandate.attempts();
+    let may_start =
+        is_unstarted(job) || mandate.description.delegates() || job.attempt < mandate.attempts();
     let lasts = session.expires() >= mandate.expires;
     if !(named || may_start && lasts) {
         return Ok(None);

@@ -30,6 +30,17 @@ CREATE TABLE tags (
 );
 CREATE INDEX tags_by_ending ON tags (owner, tag, ending, submitted);
 
+-- The jobs that do the work of another: a workflow's steps and an array's allocations.
+CREATE TABLE children (
+    ticket TEXT PRIMARY KEY,
+    root TEXT NOT NULL,
+    settled BOOLEAN NOT NULL,
+    revision BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX children_by_root ON children (root);
+CREATE INDEX children_unsettled ON children (ticket) WHERE NOT settled;
+
 CREATE TABLE envelopes (
     ticket TEXT NOT NULL,
     revision BIGINT NOT NULL,
@@ -44,6 +55,7 @@ CREATE TABLE output (
     rank BIGINT NOT NULL,
     is_stderr BOOLEAN NOT NULL,
     data BLOB NOT NULL,
+    step TEXT,
     PRIMARY KEY (ticket, position)
 );
 

@@ -1,7 +1,7 @@
 //! Everything that can be written.
 
 use downbeat_schemas::{
-    Envelope, JobId, JobState, Moment, PlacementId, Stream, Subject, SubjobName, Ticket,
+    Envelope, JobId, JobState, Moment, PlacementId, StepName, Stream, Subject, SubjobName, Ticket,
 };
 use serde::Serialize;
 use sqlx::Sqlite;
@@ -26,6 +26,13 @@ pub enum Change {
     Job(JobRow),
     Tag(TagRow),
     Untag(TagRow),
+    Child {
+        ticket: Ticket,
+        root: Ticket,
+        settled: bool,
+        revision: u32,
+        record: Record,
+    },
     JobEnvelope {
         ticket: Ticket,
         revision: u32,
@@ -103,8 +110,16 @@ pub struct PartRow {
 pub struct AttemptKey {
     pub owner: Subject,
     pub job: JobId,
+    pub step: Option<StepName>,
     pub subjob: SubjobName,
     pub attempt: u32,
+}
+
+impl AttemptKey {
+    /// Empty for a job that is no step.
+    pub(crate) fn step_name(&self) -> &str {
+        self.step.as_ref().map_or("", StepName::as_str)
+    }
 }
 
 impl Change {
@@ -130,24 +145,34 @@ impl Change {
             ))
             .bind(ending(row.state)),
             Self::Untag(row) => row.bind(sqlx::query("DELETE FROM tags WHERE owner = $1 AND tag = $2 AND submitted = $3")),
+            Self::Child { ticket, root, settled, revision, record } => sqlx::query(
+                "INSERT INTO children VALUES ($1, $2, $3, $4, $5) ON CONFLICT (ticket)
+                 DO UPDATE SET settled = $3, revision = $4, record = $5",
+            )
+            .bind(ticket.as_str())
+            .bind(root.as_str())
+            .bind(settled)
+            .bind(i64::from(*revision))
+            .bind(&record.0),
             Self::JobEnvelope { ticket, revision, envelope } => {
                 sqlx::query("INSERT INTO envelopes VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
                     .bind(ticket.as_str())
                     .bind(i64::from(*revision))
                     .bind(envelope.as_str())
             }
-            Self::Output { ticket, output: StoredOutput { position, attempt, output } } => {
-                sqlx::query("INSERT INTO output VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING")
+            Self::Output { ticket, output: StoredOutput { position, step, attempt, output } } => {
+                sqlx::query("INSERT INTO output VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING")
                     .bind(ticket.as_str())
                     .bind(signed(*position))
                     .bind(i64::from(*attempt))
                     .bind(i64::from(output.rank))
                     .bind(output.stream == Stream::Stderr)
                     .bind(&output.data.0)
+                    .bind(step.as_ref().map(StepName::as_str))
             }
             Self::Part(row) => sqlx::query(
-                "INSERT INTO parts (placement, owner, job, revision, subjob, attempt, used, settled, record)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (placement)
+                "INSERT INTO parts (placement, owner, job, revision, subjob, attempt, used, settled, record, step)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT (placement)
                  DO UPDATE SET used = $7, settled = $8, record = $9",
             )
             .bind(row.placement.to_string())
@@ -158,7 +183,8 @@ impl Change {
             .bind(i64::from(row.key.attempt))
             .bind(row.used)
             .bind(row.settled)
-            .bind(&row.record.0),
+            .bind(&row.record.0)
+            .bind(row.key.step_name()),
             Self::PartEnvelope { placement, envelope } => {
                 sqlx::query("INSERT INTO part_envelopes VALUES ($1, $2) ON CONFLICT DO NOTHING")
                     .bind(placement.to_string())

@@ -27,10 +27,11 @@ impl Store {
     pub async fn is_used(&self, key: &AttemptKey) -> Result<bool, StoreError> {
         let query = sqlx::query(
             "SELECT 1 FROM parts
-             WHERE owner = $1 AND job = $2 AND step = '' AND subjob = $3 AND attempt = $4 AND used",
+             WHERE owner = $1 AND job = $2 AND step = $5 AND subjob = $3 AND attempt = $4 AND used",
         );
         let query = query.bind(key.owner.as_str()).bind(key.job.as_str());
         let query = query.bind(key.subjob.as_str()).bind(i64::from(key.attempt));
+        let query = query.bind(key.step_name());
         Ok(query.fetch_optional(&self.readers).await?.is_some())
     }
 

@@ -72,6 +72,7 @@ impl User {
         let mandate = Mandate {
             job: JobId::from_random(random()),
             revision: 1,
+            step: None,
             attestation: None,
             server: self.client.server().clone(),
             sites: self.sites.clone(),

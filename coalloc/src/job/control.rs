@@ -18,6 +18,9 @@ pub enum NotNow {
 impl Job {
     /// Asking for what is already so succeeds, and does nothing.
     pub fn control(&mut self, control: Control, now: Moment) -> Result<Vec<Action>, NotNow> {
+        if self.phase == Phase::Delegating {
+            return self.control_parent(control).map(|()| vec![]);
+        }
         let running = self.phase == Phase::Granted;
         let (allowed, rule) = match control {
             Control::Cancel => (true, ""),
@@ -59,6 +62,10 @@ impl Job {
     ) -> Result<Vec<Action>, NotNow> {
         let same_work = old.description == mandate.description;
         let (current, offered) = (self.terms.revision, mandate.revision);
+        if !same_work && (old.description.delegates() || mandate.description.delegates()) {
+            let rule = "a workflow or an array cannot be changed; cancel it, and submit another";
+            return Err(NotNow::State { state: self.state(), rule });
+        }
         if self.has_ended() || !(same_work || self.is_unstarted()) {
             let rule = "only one that has not started can be changed";
             return Err(NotNow::State { state: self.state(), rule });

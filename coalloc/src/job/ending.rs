@@ -53,6 +53,10 @@ impl Verdict {
         Self { state: JobState::Done, reason, exit_code: Some(0), sequel: Sequel::None }
     }
 
+    pub fn last(state: JobState, reason: Option<String>, exit_code: Option<u8>) -> Self {
+        Self { state, reason, exit_code, sequel: Sequel::None }
+    }
+
     fn after_grant(outcome: &Outcome, reason: String) -> Self {
         let lost = matches!(outcome, Outcome::Lost { .. });
         Self {
@@ -190,6 +194,7 @@ impl Job {
         let failures: Vec<String> = self.members.iter().filter_map(Member::failure).collect();
         let verdict = match &self.phase {
             Phase::Waiting | Phase::Booking | Phase::Gathering | Phase::Ended { .. } => return,
+            Phase::Delegating => return,
             // A cancel that came after the last process had finished changes nothing.
             _ if ran && failures.is_empty() => Verdict::done(None),
             Phase::Granted => {

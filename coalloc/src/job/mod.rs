@@ -18,6 +18,7 @@ mod ending;
 mod fence;
 mod idling;
 mod member;
+mod parent;
 mod placing;
 mod protocol;
 mod status;
@@ -28,11 +29,13 @@ mod tests;
 use booking::Booking;
 pub use control::NotNow;
 use downbeat_schemas::link::{Fence, Report};
+use downbeat_schemas::workflow::StepCounts;
 use downbeat_schemas::{JobId, Mandate, Moment, Role, SiteName, Subject, Ticket};
 use ending::Verdict;
 use idling::Idling;
 use member::Leaver;
 pub use member::{Member, Placed};
+use parent::Parent;
 use protocol::Step;
 pub use protocol::{Action, Approach, Choice, Event, Heard, Order, Plan};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -46,6 +49,10 @@ pub struct Job {
     /// Those of the owner's that were verified when the job was admitted.
     pub groups: Box<[String]>,
     pub submitted: Moment,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps: Option<StepCounts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent: Option<Box<Parent>>,
     terms: Terms,
     phase: Phase,
     attempt: u32,
@@ -85,6 +92,8 @@ enum Phase {
     Booking,
     Gathering,
     Granted,
+    /// The whole life of a parent.
+    Delegating,
     /// Waits for granted parts to end, and until `patience` for leavers too.
     Stopping {
         verdict: Verdict,
@@ -103,16 +112,18 @@ fn without_spare_room<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Member>,
 
 impl Job {
     pub fn new(ticket: Ticket, owner: Subject, mandate: &Mandate, now: Moment) -> Self {
-        let terms = Terms::of(mandate);
+        let (terms, delegates) = (Terms::of(mandate), mandate.description.delegates());
         Self {
             ticket,
             id: mandate.job.clone(),
             owner,
             groups: Box::default(),
             submitted: now,
-            phase: Phase::Waiting,
+            steps: None,
+            parent: delegates.then(Box::default),
+            phase: if delegates { Phase::Delegating } else { Phase::Waiting },
             attempt: 1,
-            members: Member::all_of(&mandate.description),
+            members: if delegates { vec![] } else { Member::all_of(&mandate.description) },
             placements: 0,
             membership: 0,
             leaving: vec![],
@@ -144,7 +155,14 @@ impl Job {
             Event::LinkDown(site) => job.parts_at(&site).for_each(Placed::lose_touch),
             Event::Silent(site) if job.can_go_on_without(&site) => job.give_up_on(&site, step),
             Event::Tick => job.tick(step),
+            Event::Progressed { is_running, reason } if job.phase == Phase::Delegating => {
+                job.progress(is_running, reason, now)
+            }
+            Event::Concluded { state, reason, exit_code } if job.phase == Phase::Delegating => {
+                job.conclude(Verdict::last(state, reason, exit_code), now)
+            }
             Event::Placed(_) | Event::Unplaceable(_) | Event::Recalled(_) | Event::Silent(_) => {}
+            Event::Progressed { .. } | Event::Concluded { .. } => {}
         };
         if !is_of_a_link {
             return self.step(now, change);

@@ -1,7 +1,7 @@
 //! What goes into a job, and what comes out.
 
 use downbeat_schemas::link::{Instruction, Report, Share};
-use downbeat_schemas::{Moment, PlacementId, SiteName, Span, Ticket};
+use downbeat_schemas::{JobState, Moment, PlacementId, SiteName, Span, Ticket};
 use serde::{Deserialize, Serialize};
 
 use super::Placed;
@@ -19,6 +19,17 @@ pub enum Event {
     /// The site has been out of reach for too long to wait for.
     Silent(SiteName),
     Tick,
+    /// For a parent: whether any child runs, and why the others wait.
+    Progressed {
+        is_running: bool,
+        reason: Option<String>,
+    },
+    /// For a parent, once all its children have ended.
+    Concluded {
+        state: JobState,
+        reason: Option<String>,
+        exit_code: Option<u8>,
+    },
 }
 
 /// Where the members that have no part should go.

@@ -21,6 +21,7 @@ impl Job {
                 JobState::Running
             }
             Phase::Granted => JobState::Starting,
+            Phase::Delegating => self.parent_state(),
             Phase::Stopping { .. } => JobState::Stopping,
             Phase::Ended { verdict, .. } => verdict.state,
         }
@@ -30,8 +31,10 @@ impl Job {
         let (reason, exit_code, ended) = match &self.phase {
             Phase::Ended { verdict, at } => (verdict.reason.clone(), verdict.exit_code, Some(*at)),
             Phase::Stopping { verdict, .. } => (verdict.reason.clone(), None, None),
+            Phase::Delegating => (self.setback.clone(), None, None),
             _ => (self.why_unstarted(), None, None),
         };
+        let first_child = self.parent.as_ref().and_then(|parent| parent.started);
         JobStatus {
             id: self.id.clone(),
             name: self.terms.name.clone(),
@@ -50,9 +53,11 @@ impl Job {
             submitted: self.submitted,
             forecast: None,
             window: self.window(),
-            started: self.parts().filter_map(|part| part.started).min(),
+            started: self.parts().filter_map(|part| part.started).min().or(first_child),
             ended,
             subjobs: self.members.iter().map(|member| member.status(self.has_ended())).collect(),
+            progress: self.steps,
+            steps: vec![],
         }
     }
 

@@ -63,6 +63,16 @@ impl Desk {
         changes.extend(self.dispatcher.notes(Moment::now())?);
         for entry in self.round.changed_jobs.iter().filter_map(|ticket| self.jobs.get(ticket)) {
             let job = &entry.record.job;
+            if let Some(kin) = &entry.record.kin {
+                changes.push(Change::Child {
+                    ticket: job.ticket.clone(),
+                    root: kin.root.clone(),
+                    settled: job.is_settled(),
+                    revision: job.revision(),
+                    record: Record::of(&entry.record)?,
+                });
+                continue;
+            }
             changes.push(Change::Job(JobRow {
                 ticket: job.ticket.clone(),
                 owner: job.owner.clone(),
@@ -129,9 +139,13 @@ impl Desk {
             watchers.send_replace(snapshot);
         }
         let job = &entry.record.job;
-        self.bulletin.announce(&job.owner);
+        if entry.record.kin.is_none() {
+            self.bulletin.announce(&job.owner);
+            if job.is_settled() {
+                self.tickets.remove(&(job.owner.clone(), job.id.clone()));
+            }
+        }
         if job.is_settled() {
-            self.tickets.remove(&(job.owner.clone(), job.id.clone()));
             self.jobs.remove(ticket);
         }
     }

@@ -3,10 +3,13 @@
 
 mod bulletin;
 mod commit;
+mod family;
 mod guests;
 mod questions;
 mod requests;
 mod site_news;
+mod steps;
+mod workflows;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -20,6 +23,7 @@ use downbeat_schemas::{
     Subject, Ticket,
 };
 use downbeat_store::{Store, StoreError};
+use family::{Family, Kin, Roused};
 use guests::Guests;
 use serde::{Deserialize, Serialize};
 pub(crate) use site_news::SiteNews;
@@ -64,6 +68,14 @@ pub(crate) struct JobRecord {
     pub job: Job,
     /// Chunks of output stored so far.
     pub printed: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kin: Option<Box<Kin>>,
+}
+
+impl JobRecord {
+    pub fn new(job: Job) -> Self {
+        Self { job, printed: 0, kin: None }
+    }
 }
 
 /// An unsettled job.
@@ -74,6 +86,7 @@ struct Entry {
     /// The sites that have something of it, and the cores that it holds there.
     claims: Vec<(SiteName, u32)>,
     watchers: Option<watch::Sender<Snapshot>>,
+    family: Option<Box<Family>>,
 }
 
 impl Entry {
@@ -112,6 +125,7 @@ pub(crate) struct Desk {
     present: HashMap<SiteName, HashSet<Ticket>>,
     site_lists: Interner<BTreeMap<SiteName, Subject>>,
     guests: Guests,
+    roused: Roused,
     pub bulletin: Bulletin,
     deadlines: BTreeSet<(Moment, Ticket)>,
     next_sweep: Moment,
@@ -138,6 +152,7 @@ impl Desk {
             present: HashMap::new(),
             site_lists: Interner::default(),
             guests: Guests::default(),
+            roused: Roused::new(),
             bulletin: Bulletin::new(store.epoch()),
             deadlines: BTreeSet::new(),
             // Sites get a moment to answer before an old silence is held against them.
@@ -146,14 +161,16 @@ impl Desk {
             round: Round::default(),
         };
         desk.sites.values().for_each(|site| desk.dispatcher.observe_site(site));
-        let adopt = |record, envelope: Envelope| {
+        let adopt = |record: JobRecord, envelope: Envelope| {
             let mandate = envelope.unverified_mandate();
             let mandate = mandate.map_err(|bad| StoreError::Corrupt(bad.to_string()))?;
+            let mandate = record.kin.iter().fold(mandate, |mandate, kin| kin.narrow(mandate));
             let signed = Signed::of(mandate, &mut desk.site_lists);
-            desk.adopt(record, signed);
+            desk.adopt(record, signed, &envelope);
             Ok(())
         };
         store.each_unsettled_job(adopt).await?;
+        desk.reunite_families().await?;
         Ok(desk)
     }
 
@@ -224,6 +241,7 @@ impl Desk {
 
     fn dispatch(&mut self) {
         loop {
+            self.attend_families();
             let mut decisions = self.lodge_guests();
             decisions.extend(self.dispatcher.decide(Scene::new(&self.sites, &self.jobs)));
             if decisions.is_empty() {
@@ -240,11 +258,18 @@ impl Desk {
         }
     }
 
-    fn adopt(&mut self, record: JobRecord, signed: Signed) {
+    fn adopt(&mut self, record: JobRecord, signed: Signed, envelope: &Envelope) {
         let Job { ticket, owner, id, .. } = &record.job;
         let ticket = ticket.clone();
-        self.tickets.insert((owner.clone(), id.clone()), ticket.clone());
-        let entry = Entry { record, signed, deadline: None, claims: vec![], watchers: None };
+        if record.kin.is_none() {
+            self.tickets.insert((owner.clone(), id.clone()), ticket.clone());
+        }
+        let family = Family::of(&signed, envelope);
+        if family.is_some() {
+            self.rouse(&ticket);
+        }
+        let entry =
+            Entry { record, signed, deadline: None, claims: vec![], watchers: None, family };
         self.jobs.insert(ticket.clone(), Box::new(entry));
         self.reindex(&ticket);
     }
@@ -257,7 +282,8 @@ impl Desk {
         let (job, state) = (&entry.record.job.id, entry.record.job.state());
         if state != before && state.is_final() {
             let reason = entry.record.job.status().reason;
-            tracing::info!(%job, %state, reason, "ended");
+            let step = entry.record.kin.as_ref().and_then(|kin| Some(kin.step.as_ref()?.as_str()));
+            tracing::info!(%job, step, %state, reason, "ended");
         } else if state != before {
             tracing::debug!(%job, %state, "changed");
         }
@@ -297,8 +323,9 @@ impl Desk {
             self.present.entry(name.clone()).or_default().insert(ticket.clone());
             entry.claims.push((name.clone(), held));
         }
+        self.tell_parent(ticket);
         let scene = Scene::new(&self.sites, &self.jobs);
-        if let Some(case) = scene.case(ticket) {
+        if let Some(case) = scene.case(ticket).filter(|case| !case.description().delegates()) {
             self.guests.observe(case);
             self.dispatcher.observe(case, scene);
         }

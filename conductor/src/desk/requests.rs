@@ -3,7 +3,9 @@
 use downbeat_api::ApiError;
 use downbeat_coalloc::job::Job;
 use downbeat_identity::random;
-use downbeat_schemas::{Control, Forecast, JobStatus, Mandate, Moment, Span, Subject, Ticket};
+use downbeat_schemas::{
+    Control, Envelope, Forecast, JobStatus, Mandate, Moment, Span, Subject, Ticket,
+};
 use downbeat_store::Change;
 use tokio::sync::watch;
 
@@ -30,10 +32,13 @@ impl Desk {
         }
         let ticket = Ticket::from_random(random());
         let (job, signed) = self.admit(&ticket, &submission.owner, &submission.mandate)?;
+        let (owner, description) = (&submission.owner, &signed.description);
+        let inherited = self.inherit_steps(&ticket, owner, description).await?;
         tracing::info!(job = %job.id, owner = %job.owner, "submitted");
         self.last_submitted = job.submitted;
-        self.keep_envelope(&ticket, &submission);
-        self.adopt(JobRecord { job, printed: 0 }, signed);
+        self.keep_envelope(&ticket, 1, &submission.envelope);
+        self.adopt(JobRecord::new(job), signed, &submission.envelope);
+        self.keep_inherited(&ticket, inherited);
         self.round.changed_jobs.insert(ticket.clone());
         Ok(Found::Live(ticket))
     }
@@ -49,6 +54,9 @@ impl Desk {
         let job = Job::new(ticket.clone(), owner.clone(), mandate, submitted);
         let signed = Signed::of(mandate.clone(), &mut self.site_lists);
         let case = Case { job: &job, signed: &signed };
+        if mandate.description.is_workflow() {
+            return self.admit_steps(ticket, owner, mandate).map(|()| (job, signed));
+        }
         Options::of(case, &self.sites).map_err(ApiError::Invalid)?;
         if let Some(Err(why)) = self.lodging(case) {
             return Err(ApiError::Invalid(why));
@@ -81,8 +89,9 @@ impl Desk {
         tracing::info!(job = %new.job, revision = new.revision, "revised");
         self.round.changes.extend(entry.case().tags().map(Change::Untag));
         entry.signed = signed;
-        self.keep_envelope(&ticket, &submission);
+        self.keep_envelope(&ticket, new.revision, &submission.envelope);
         self.changed(&ticket, actions);
+        self.renew_family(&ticket, &submission.envelope);
         Ok(Found::Live(ticket))
     }
 
@@ -106,6 +115,7 @@ impl Desk {
         };
         tracing::info!(job = %job.id, ?what, "controlled");
         self.changed(ticket, actions);
+        self.control_children(ticket, what);
         Some(Ok(Found::Live(ticket.clone())))
     }
 
@@ -175,8 +185,8 @@ impl Desk {
         Ok(Some((found, kept.as_ref() == Some(envelope))))
     }
 
-    fn keep_envelope(&mut self, ticket: &Ticket, submission: &Submission) {
-        let (revision, envelope) = (submission.mandate.revision, submission.envelope.clone());
+    pub(super) fn keep_envelope(&mut self, ticket: &Ticket, revision: u32, envelope: &Envelope) {
+        let envelope = envelope.clone();
         self.round.envelopes.insert((ticket.clone(), revision), envelope.clone());
         self.round.changes.push(Change::JobEnvelope { ticket: ticket.clone(), revision, envelope });
     }

@@ -3,7 +3,6 @@
 use downbeat_coalloc::job::{self, Heard};
 use downbeat_schemas::link::{Cursor, Event, Report};
 use downbeat_schemas::{Ending, Moment, Outcome, SiteName, SiteView, Subject, Ticket};
-use downbeat_store::{Change, StoredOutput};
 
 use super::Desk;
 use crate::sites::OpenLink;
@@ -30,6 +29,7 @@ impl Desk {
                     (Some(subject), Some((now, *view)), None);
                 site.link = Ok(link);
                 self.tell_jobs_at(name, job::Event::LinkUp);
+                self.rouse_workflows();
             }
             SiteNews::Down { reason } => {
                 if site.unreachable() != Some(&reason) {
@@ -42,6 +42,7 @@ impl Desk {
                 let in_order = site.known.view.iter_mut().filter(|(_, it)| it.trouble.is_none());
                 in_order.for_each(|(seen, _)| *seen = now);
                 self.tell_jobs_at(name, job::Event::LinkDown);
+                self.rouse_workflows();
             }
             SiteNews::View(view) => site.known.view = Some((now, *view)),
             SiteNews::Event { number, event } => {
@@ -82,17 +83,10 @@ impl Desk {
         {
             self.dispatcher.part_ended(entry.case(), heard.serial, ending, Moment::now());
         }
-        let record = &mut entry.record;
+        let (job, attempt) = (&entry.record.job, entry.record.job.attempt());
         match heard.report {
-            Report::Output(output) if record.job.listens_to(&heard.site, heard.serial) => {
-                record.printed += 1;
-                let output = StoredOutput {
-                    position: record.printed,
-                    attempt: record.job.attempt(),
-                    output,
-                };
-                self.round.changes.push(Change::Output { ticket: ticket.clone(), output });
-                self.round.changed_jobs.insert(ticket);
+            Report::Output(output) if job.listens_to(&heard.site, heard.serial) => {
+                self.print(&ticket, attempt, output)
             }
             _ => self.step(&ticket, job::Event::Reported(heard)),
         }

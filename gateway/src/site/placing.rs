@@ -33,6 +33,7 @@ impl Site {
         let key = AttemptKey {
             owner,
             job: mandate.job,
+            step: mandate.step.map(|step| step.name),
             subjob: share.subjob.clone(),
             attempt: share.attempt,
         };

@@ -63,7 +63,7 @@ fn the_header_and_the_job_are_checked() {
         header[field] = value;
         refused(verify(format!("{}.{rest}", BASE64.encode(header.to_string()))), words);
     }
-    refused(verify("a".repeat(3 << 20)), "larger than 2 MiB");
+    refused(verify("a".repeat(5 << 20)), "larger than 4 MiB");
 
     let mut empty = mandate(&grid);
     empty.description.subjobs.clear();

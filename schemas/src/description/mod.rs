@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use validate::Flaw;
 
 use crate::live::TerminalSize;
+use crate::workflow::Step;
 use crate::{JobId, Mail, Moment, OsText, PortName, SiteName, Size, Span, Speed, SubjobName};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,7 +68,11 @@ pub struct Description {
     /// The only sites that may run it. Empty means any.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sites: Vec<SiteName>,
+    /// Empty in a workflow.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub subjobs: Vec<Subjob>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Step>,
 }
 
 /// The part of a job that runs at one site.

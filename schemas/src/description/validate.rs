@@ -48,6 +48,9 @@ impl Description {
             format!("it goes to at most {} addresses", limits::MAIL_ADDRESSES)
         })?;
         number("retries", self.retries, 0, limits::RETRIES)?;
+        if self.is_workflow() {
+            return self.validate_steps();
+        }
         require("subjobs", (1..=limits::SUBJOBS).contains(&self.subjobs.len()), || {
             format!("a job has 1 to {} subjobs, not {}", limits::SUBJOBS, self.subjobs.len())
         })?;

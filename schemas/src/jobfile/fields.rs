@@ -31,10 +31,13 @@ const OCCASION: &[&str] = &[
     "terminal",
     "least_loaded",
 ];
+/// About a step's place in its workflow.
+const OF_A_STEP: &[&str] = &["after", "estimate", "output_sizes", "done_in"];
 
 #[derive(Clone, Copy)]
 pub enum Level {
     Job,
+    Step,
     Subjob,
     Site,
     Profile,
@@ -46,7 +49,11 @@ pub enum Level {
 impl Level {
     fn fields(self) -> Vec<&'static str> {
         match self {
-            Self::Job => [&Self::Subjob.fields(), HABITS, OCCASION, &["subjobs"]].concat(),
+            Self::Job => [&Self::Subjob.fields(), HABITS, OCCASION, &["subjobs", "steps"]].concat(),
+            Self::Step => {
+                let of_a_job = Self::Job.fields().into_iter().filter(|field| *field != "steps");
+                of_a_job.chain(OF_A_STEP.iter().copied()).collect()
+            }
             Self::Subjob => [NAME_AND_SHAPE, SURROUNDINGS, REQUIREMENTS, SITE_SPECIFIC].concat(),
             Self::Site => [&["command"], SITE_SPECIFIC].concat(),
             Self::Profile => {
@@ -61,6 +68,7 @@ impl Level {
     fn noun(self) -> &'static str {
         match self {
             Self::Job => "a job",
+            Self::Step => "a step",
             Self::Subjob => "a subjob",
             Self::Site => "a site under `per_site`",
             Self::Profile => "a profile",
@@ -73,7 +81,8 @@ impl Level {
     fn refuse(self, entry: &Entry) -> Problem {
         let (word, here) = (fold(&entry.name), self.fields());
         let written: String = entry.name.chars().take(40).collect();
-        let anywhere = [&Self::Job.fields(), &Self::Profile.fields(), UNSUPPORTED].concat();
+        let anywhere =
+            [&Self::Job.fields(), &Self::Profile.fields(), OF_A_STEP, UNSUPPORTED].concat();
         let exists = anywhere.contains(&word.as_str());
         let guess = if exists { None } else { meant(&word, &here) };
         let known = format!("{} has the fields {}", self.noun(), here.join(", "));

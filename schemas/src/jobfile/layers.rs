@@ -120,7 +120,7 @@ fn default_sites(defaults: &Settings, subjobs: &[Subjob]) -> Vec<SiteName> {
     sites
 }
 
-fn json_size(value: &impl serde::Serialize) -> u64 {
+pub(super) fn json_size(value: &impl serde::Serialize) -> u64 {
     serde_json::to_vec(value).map_or(0, |json| json.len() as u64)
 }
 
@@ -178,6 +178,20 @@ impl Settings {
             ports: self.ports.or(below.ports),
             per_site: below.per_site,
             ..self
+        }
+    }
+
+    /// A workflow's top level, as the defaults of its steps.
+    pub(super) fn for_steps(self, profile: &Profile) -> Self {
+        let below = profile.defaults.clone().without_overrides_of(&self);
+        Self {
+            walltime: self.walltime.or(below.walltime),
+            retries: self.retries.or(below.retries),
+            barrier_timeout: self.barrier_timeout.or(below.barrier_timeout),
+            idle_budget: self.idle_budget.or(below.idle_budget),
+            grid_queue: self.grid_queue.clone().or_else(|| below.grid_queue.clone()),
+            sites: self.sites.clone().or_else(|| below.sites.clone()),
+            ..self.over(below)
         }
     }
 

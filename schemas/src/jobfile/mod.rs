@@ -7,6 +7,7 @@ mod clock;
 mod fields;
 mod layers;
 mod profile;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -83,6 +84,14 @@ pub fn subjob(text: &str, profile: &Profile, unnamed: &str) -> Result<Subjob, Pr
 
 fn draft_of(root: &Node, profile: &Profile, clock: &Clock) -> Read<Draft> {
     let fields = Fields::of(root, Level::Job)?;
+    let Some(nodes) = fields.get("steps", steps::list)? else {
+        return job_of(root, &fields, profile, clock);
+    };
+    Ok(Draft { description: steps::workflow(root, nodes, profile, clock)?, reservation: None })
+}
+
+/// A job, or a step, that has subjobs.
+fn job_of(root: &Node, fields: &Fields, profile: &Profile, clock: &Clock) -> Read<Draft> {
     let job = fields.job_settings(clock)?;
     let nodes = fields.get("subjobs", subjob_list)?;
     let subjobs = match nodes {

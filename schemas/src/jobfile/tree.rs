@@ -9,7 +9,7 @@ use granit_parser::{ErrorKind, Event, Parser, ScanError, Span, StrInput, Tag};
 use super::{Problem, Read, vocabulary};
 use crate::limits;
 
-/// The deepest field lies seven levels down.
+/// The deepest field lies nine levels down.
 const DEPTH: usize = 16;
 
 #[derive(Clone, Debug)]

@@ -33,11 +33,13 @@ const SYNONYMS: &[(&str, &[&str])] = &[
     ("hold_barrier", &["hold"]),
     ("max_sites", &["max"]),
     ("subjobs", &["jobs", "parts", "components"]),
+    ("steps", &["stages", "workflow", "dag"]),
+    ("after", &["needs", "depends", "depends_on", "dependencies", "parents", "requires"]),
     ("url", &["server", "broker"]),
 ];
 
 /// Fields of the job format that this version cannot run.
-pub const UNSUPPORTED: &[&str] = &["inputs", "outputs", "steps", "array"];
+pub const UNSUPPORTED: &[&str] = &["inputs", "outputs", "array"];
 
 /// A field's name, whatever its letter case and the separator of its words.
 pub fn fold(name: &str) -> String {

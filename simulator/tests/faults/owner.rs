@@ -47,6 +47,7 @@ impl World {
                 mandate: Mandate {
                     job: JobId::from_random([index as u8; 16]),
                     revision: 1,
+                    step: None,
                     attestation: None,
                     server: "/CN=Broker".parse().unwrap(),
                     sites: self

@@ -71,6 +71,7 @@ impl Coallocator for Downbeat<'_> {
         let mandate = Mandate {
             job: "replayed".parse().unwrap(),
             revision: 1,
+            step: None,
             attestation: None,
             server: "/CN=Broker".parse().unwrap(),
             sites: BTreeMap::new(),

@@ -16,6 +16,7 @@ pub fn mandate(description: Value, sites: &[&str]) -> Mandate {
     Mandate {
         job: JobId::from_random(random()),
         revision: 1,
+        step: None,
         attestation: None,
         server: Grid::subject(BROKER),
         sites: sites.iter().map(|name| (name.parse().unwrap(), Grid::subject(name))).collect(),

@@ -38,6 +38,7 @@ impl Scene {
         let mandate = Mandate {
             job: JobId::from_random([1; 16]),
             revision: 1,
+            step: None,
             attestation: None,
             server: "/CN=Broker".parse().unwrap(),
             sites: Default::default(),

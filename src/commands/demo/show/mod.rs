@@ -78,6 +78,7 @@ async fn submit(user: &User, client: &Client) -> Result<JobId> {
     let mandate = Mandate {
         job: JobId::from_random(downbeat_identity::random()),
         revision: 1,
+        step: None,
         attestation: None,
         server: client.server().clone(),
         sites: sites.into_iter().filter_map(|site| Some((site.name, site.subject?))).collect(),

@@ -1,0 +1,217 @@
+//! Parents and children. A parent runs nothing itself: its machine makes ordinary jobs, hears how
+//! they fare, and says when it is over.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use downbeat_coalloc::job::Job;
+use downbeat_identity::random;
+use downbeat_schemas::{Control, Description, Envelope, Mandate, Moment, Output, StepName, Ticket};
+use downbeat_store::{Change, StoreError, StoredOutput};
+use serde::{Deserialize, Serialize};
+
+use super::workflows::Workflow;
+use super::{Desk, JobRecord};
+use crate::Signed;
+
+/// What makes a job a child.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Kin {
+    /// The job that the user submitted.
+    pub root: Ticket,
+    pub parent: Ticket,
+    /// What its parent knows it by.
+    pub number: u32,
+    pub step: Option<StepName>,
+    /// What it is planned as, where that is not what its envelope says.
+    pub description: Option<Box<Description>>,
+}
+
+/// What is kept in memory of a parent.
+pub(super) struct Family {
+    pub envelope: Envelope,
+    /// Those that have not ended.
+    pub children: BTreeSet<Ticket>,
+    pub machine: Machine,
+}
+
+pub(super) enum Machine {
+    Workflow(Box<Workflow>),
+}
+
+/// The parents that are due a turn, each with the children that have changed.
+pub(super) type Roused = BTreeMap<Ticket, BTreeSet<Ticket>>;
+
+impl Family {
+    pub fn of(signed: &Signed, envelope: &Envelope) -> Option<Box<Self>> {
+        let machine = match &signed.description {
+            it if it.is_workflow() => Machine::Workflow(Workflow::new(it, envelope).into()),
+            _ => return None,
+        };
+        Some(Box::new(Self { envelope: envelope.clone(), children: BTreeSet::new(), machine }))
+    }
+
+    /// The envelope that a child's sites are given.
+    fn envelope_for(&self, number: u32) -> Option<Envelope> {
+        match &self.machine {
+            Machine::Workflow(workflow) => workflow.excerpts.step(number as usize),
+        }
+    }
+}
+
+impl Desk {
+    pub(super) fn rouse(&mut self, parent: &Ticket) {
+        self.roused.entry(parent.clone()).or_default();
+    }
+
+    /// Gives each parent its turn, until none has anything more to do.
+    pub(super) fn attend_families(&mut self) {
+        while let Some((parent, children)) = self.roused.pop_first() {
+            let entry = self.jobs.get(&parent).filter(|entry| !entry.record.job.has_ended());
+            let children = children.into_iter().collect();
+            match entry.and_then(|entry| Some(&entry.family.as_ref()?.machine)) {
+                Some(Machine::Workflow(_)) => self.attend_workflow(&parent, children),
+                None => {}
+            }
+        }
+    }
+
+    /// Makes a child, which is planned as `description` if there is one.
+    pub(super) fn spawn(
+        &mut self,
+        parent: &Ticket,
+        number: u32,
+        envelope: Envelope,
+        description: Option<Description>,
+    ) -> Option<Ticket> {
+        self.spawn_with(parent, number, envelope, description, |_, _| {})
+    }
+
+    /// The same, with a say in the child before any dispatcher sees it.
+    pub(super) fn spawn_with(
+        &mut self,
+        parent: &Ticket,
+        number: u32,
+        envelope: Envelope,
+        description: Option<Description>,
+        adjust: impl FnOnce(&mut JobRecord, &mut Signed),
+    ) -> Option<Ticket> {
+        let elder = &self.jobs.get(parent)?.record;
+        let mandate = envelope.unverified_mandate().ok()?;
+        let kin = Kin {
+            root: elder.kin.as_ref().map_or(parent, |kin| &kin.root).clone(),
+            parent: parent.clone(),
+            number,
+            step: mandate.step.as_ref().map(|step| step.name.clone()),
+            description: description.map(Box::new),
+        };
+        let (ticket, mandate) = (Ticket::from_random(random()), kin.narrow(mandate));
+        let mut job = Job::new(ticket.clone(), elder.job.owner.clone(), &mandate, Moment::now());
+        (job.submitted, job.groups) = (elder.job.submitted, elder.job.groups.clone());
+        let mut record = JobRecord { kin: Some(kin.into()), ..JobRecord::new(job) };
+        self.keep_envelope(&ticket, mandate.revision, &envelope);
+        let mut signed = Signed::of(mandate, &mut self.site_lists);
+        adjust(&mut record, &mut signed);
+        self.adopt(record, signed, &envelope);
+        self.round.changed_jobs.insert(ticket.clone());
+        Some(ticket)
+    }
+
+    /// Called after each change to any job.
+    pub(super) fn tell_parent(&mut self, ticket: &Ticket) {
+        let Some(record) = self.jobs.get(ticket).map(|entry| &entry.record) else { return };
+        let Some(parent) = record.kin.as_ref().map(|kin| kin.parent.clone()) else { return };
+        let has_ended = record.job.has_ended();
+        let Some(family) = self.family(&parent) else { return };
+        // Its end is told once, though it may change until its sites have let go.
+        let is_news = match has_ended {
+            true => family.children.remove(ticket),
+            false => {
+                family.children.insert(ticket.clone());
+                true
+            }
+        };
+        if is_news {
+            self.roused.entry(parent).or_default().insert(ticket.clone());
+        }
+    }
+
+    /// After a restart, when all jobs have been loaded.
+    pub(super) async fn reunite_families(&mut self) -> Result<(), StoreError> {
+        for ticket in self.jobs.keys().cloned().collect::<Vec<_>>() {
+            self.tell_parent(&ticket);
+            if self.jobs.get(&ticket).is_some_and(|it| it.signed.description.is_workflow()) {
+                let children = self.store.children(&ticket).await?;
+                self.recall_steps(&ticket, children);
+            }
+        }
+        Ok(())
+    }
+
+    /// A child for which it is too early or too late is left as it is.
+    pub(super) fn control_children(&mut self, parent: &Ticket, what: Control) {
+        if self.family(parent).is_some() {
+            self.rouse(parent);
+        }
+        for child in self.children_of(parent) {
+            self.control(&child, what);
+            // One that has not started must not do so meanwhile.
+            match what {
+                Control::Suspend => self.control(&child, Control::Hold),
+                Control::Resume => self.control(&child, Control::Release),
+                _ => None,
+            };
+        }
+    }
+
+    /// Passes a parent's new signature on.
+    pub(super) fn renew_family(&mut self, parent: &Ticket, envelope: &Envelope) {
+        let Some(entry) = self.jobs.get(parent) else { return };
+        let (revision, signed) = (entry.record.job.revision(), &entry.signed);
+        let (sites, expires) = (signed.sites.clone(), signed.expires);
+        let Some(family) = self.family(parent) else { return };
+        family.envelope = envelope.clone();
+        match &mut family.machine {
+            Machine::Workflow(workflow) => workflow.renew(envelope),
+        }
+        for child in self.children_of(parent) {
+            let number = self.jobs.get(&child).and_then(|it| Some(it.record.kin.as_ref()?.number));
+            let envelope = number.and_then(|number| self.family(parent)?.envelope_for(number));
+            let Some((entry, envelope)) = self.jobs.get_mut(&child).zip(envelope) else { continue };
+            (entry.signed.sites, entry.signed.expires) = (sites.clone(), expires);
+            let actions = entry.record.job.renew(revision, expires, Moment::now());
+            self.keep_envelope(&child, revision, &envelope);
+            self.changed(&child, actions);
+            self.renew_family(&child, &envelope);
+        }
+    }
+
+    /// Adds to the log of a job or, for a child, to that of its root.
+    pub(super) fn print(&mut self, ticket: &Ticket, attempt: u32, output: Output) {
+        let kin = self.jobs.get(ticket).and_then(|entry| entry.record.kin.as_ref());
+        let (root, step) =
+            (kin.map_or(ticket, |kin| &kin.root).clone(), kin.and_then(|it| it.step.clone()));
+        let Some(record) = self.jobs.get_mut(&root).map(|entry| &mut entry.record) else { return };
+        record.printed += 1;
+        let output = StoredOutput { position: record.printed, step, attempt, output };
+        self.round.changes.push(Change::Output { ticket: root.clone(), output });
+        self.round.changed_jobs.insert(root);
+    }
+
+    pub(super) fn family(&mut self, parent: &Ticket) -> Option<&mut Family> {
+        self.jobs.get_mut(parent)?.family.as_deref_mut()
+    }
+
+    fn children_of(&mut self, parent: &Ticket) -> BTreeSet<Ticket> {
+        self.family(parent).map(|family| family.children.clone()).unwrap_or_default()
+    }
+}
+
+impl Kin {
+    /// The mandate that the child goes by at its conductor.
+    pub(super) fn narrow(&self, signed: Mandate) -> Mandate {
+        match &self.description {
+            Some(description) => Mandate { description: (**description).clone(), ..signed },
+            None => signed,
+        }
+    }
+}

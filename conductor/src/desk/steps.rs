@@ -1,0 +1,88 @@
+//! Admitting a workflow: each step must be able to run, or have been done by an earlier job.
+
+use std::collections::hash_map::{Entry, HashMap};
+
+use downbeat_api::ApiError;
+use downbeat_identity::random;
+use downbeat_schemas::{Description, JobState, Mandate, StepName, Subject, Ticket};
+use downbeat_store::{Change, Record};
+
+use super::family::Kin;
+use super::{Desk, JobRecord};
+use crate::unavailable;
+use crate::workflow::latest;
+
+impl Desk {
+    pub(super) fn admit_steps(
+        &mut self,
+        ticket: &Ticket,
+        owner: &Subject,
+        workflow: &Mandate,
+    ) -> Result<(), ApiError> {
+        let mut mandate = Mandate { description: Description::default(), ..workflow.clone() };
+        for step in workflow.description.steps.iter().filter(|step| step.done_in.is_none()) {
+            mandate.description = step.description.clone();
+            self.admit(ticket, owner, &mandate).map_err(|error| match error {
+                ApiError::Invalid(why) => ApiError::Invalid(format!("step `{}`: {why}", step.name)),
+                error => error,
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Copies of the records of the steps that are `done_in` earlier jobs, as children of `root`.
+    pub(super) async fn inherit_steps(
+        &self,
+        root: &Ticket,
+        owner: &Subject,
+        workflow: &Description,
+    ) -> Result<Vec<JobRecord>, ApiError> {
+        let (mut earlier, mut copies) = (HashMap::new(), vec![]);
+        for (number, step) in (0..).zip(&workflow.steps) {
+            let Some(id) = &step.done_in else { continue };
+            let done = match earlier.entry(id) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => {
+                    let job = self.store.job(owner, id).await.map_err(unavailable)?;
+                    place.insert(self.done_steps(job).await?)
+                }
+            };
+            let mut copy =
+                done.remove(&step.name).filter(|it| it.job.id == *id).ok_or_else(|| {
+                    ApiError::Invalid(format!("no job {id} of yours has done step `{}`", step.name))
+                })?;
+            copy.job.ticket = Ticket::from_random(random());
+            copy.kin = copy
+                .kin
+                .map(|it| Kin { root: root.clone(), parent: root.clone(), number, ..*it }.into());
+            copies.push(copy);
+        }
+        Ok(copies)
+    }
+
+    pub(super) fn keep_inherited(&mut self, root: &Ticket, copies: Vec<JobRecord>) {
+        for copy in &copies {
+            let (ticket, revision) = (copy.job.ticket.clone(), copy.job.revision());
+            let row = |record| Change::Child {
+                ticket,
+                root: root.clone(),
+                settled: true,
+                revision,
+                record,
+            };
+            self.round.changes.extend(Record::of(copy).map(row));
+        }
+        self.recall_steps(root, copies);
+    }
+
+    async fn done_steps(
+        &self,
+        workflow: Option<JobRecord>,
+    ) -> Result<HashMap<StepName, JobRecord>, ApiError> {
+        let Some(JobRecord { job, .. }) = workflow else { return Ok(HashMap::new()) };
+        let children = self.store.children(&job.ticket).await.map_err(unavailable)?;
+        let steps = latest(&job.ticket, children).into_values();
+        let done = steps.filter(|record| record.job.state() == JobState::Done);
+        Ok(done.filter_map(|record| Some((record.kin.as_ref()?.step.clone()?, record))).collect())
+    }
+}

@@ -1,0 +1,105 @@
+//! Improves the best of several first plans by small random changes. It is seeded, so the same
+//! workflow on the same ground gets the same plan.
+
+use fastrand::Rng;
+
+use super::rehearsal::rehearse;
+use super::seed::greedy;
+use super::{Course, Ground, Plan, Stand};
+
+/// The tasks, edges and reads that all the rehearsals of one search may visit.
+const EFFORT: usize = 2_000_000;
+/// The changes that are worth trying for each task.
+const CHANGES: usize = 60;
+/// What a second of transfer between sites costs, in seconds of the workflow's length.
+const TRANSFER_COST: f64 = 0.2;
+const MEAN_END_COST: f64 = 0.05;
+/// By how much a worse plan is still taken at first, to get out of a rut.
+const TOLERANCE: f64 = 0.01;
+
+pub(super) fn best_plan(course: &Course, ground: &Ground) -> Plan {
+    let (flow, order) = (&course.flow, course.flow.by_critical_path(ground.bandwidth));
+    let priced = |plan: Plan| {
+        let outlook = rehearse(course, &plan, ground);
+        let cost = outlook.end.secs_f64()
+            + outlook.crossing.secs_f64() * TRANSFER_COST
+            + outlook.mean_end.secs_f64() * MEAN_END_COST;
+        (cost, plan)
+    };
+    let seed = |thrift| priced(greedy(course, ground, &order, thrift));
+    let cheaper = |a: (f64, Plan), b: (f64, Plan)| if b.0 < a.0 { b } else { a };
+    let mut best = [2, 16, 128].map(seed).into_iter().fold(seed(0), cheaper);
+
+    let is_free =
+        |task: &usize| course.stands[*task] == Stand::Waiting && !ground.fits[*task].is_empty();
+    let free: Vec<usize> = order.iter().copied().filter(is_free).collect();
+    let size: usize = flow.tasks.iter().map(|it| 1 + it.before.len() + it.reads.len()).sum();
+    let rounds = (EFFORT / size.max(1)).min(CHANGES * free.len());
+    let (mut current, mut changes) =
+        (best.clone(), Changes { course, ground, free, rng: Rng::with_seed(0) });
+    for round in 0..rounds {
+        let candidate = priced(changes.make(current.1.clone()));
+        let tolerance = TOLERANCE * (1.0 - round as f64 / rounds as f64) * changes.rng.f64();
+        if candidate.0 < best.0 {
+            best = candidate.clone();
+        }
+        if candidate.0 <= current.0 * (1.0 + tolerance) {
+            current = candidate;
+        }
+    }
+    best.1
+}
+
+struct Changes<'a> {
+    course: &'a Course,
+    ground: &'a Ground,
+    /// The tasks that can be moved, in their first order. There are some.
+    free: Vec<usize>,
+    rng: Rng,
+}
+
+impl Changes<'_> {
+    fn make(&mut self, mut plan: Plan) -> Plan {
+        let first = self.rng.usize(..self.free.len());
+        let near = first.saturating_sub(12)..self.free.len().min(first + 12);
+        let (one, other) = (self.free[first], self.free[self.rng.usize(near)]);
+        let (here, there) = (plan.places[one], plan.places[other]);
+        let anywhere = self.rng.choice(&self.ground.fits[one]).copied();
+        match self.rng.u8(..8) {
+            0 => plan.turns.swap(one, other),
+            1 | 2 => self.shift(&mut plan, one, anywhere),
+            3 => self.shift_chain(&mut plan, one, anywhere),
+            4 | 5 => {
+                self.shift(&mut plan, one, there);
+                self.shift(&mut plan, other, here);
+            }
+            _ => {
+                self.shift_chain(&mut plan, one, there);
+                self.shift_chain(&mut plan, other, here);
+            }
+        }
+        plan
+    }
+
+    fn shift(&self, plan: &mut Plan, task: usize, to: Option<usize>) {
+        let fits = to.is_some_and(|place| self.ground.fits[task].contains(&place));
+        if fits && self.course.stands[task] == Stand::Waiting {
+            plan.places[task] = to;
+        }
+    }
+
+    /// With the tasks that work only for it, and those that it alone leads to.
+    fn shift_chain(&self, plan: &mut Plan, mut task: usize, to: Option<usize>) {
+        let flow = &self.course.flow;
+        while let [next] = flow.after[task][..]
+            && flow.tasks[next].before.len() == 1
+        {
+            task = next;
+        }
+        let mut chain = vec![task];
+        while let Some(task) = chain.pop() {
+            self.shift(plan, task, to);
+            chain.extend(flow.tasks[task].before.iter().filter(|it| flow.after[**it].len() == 1));
+        }
+    }
+}

@@ -1,0 +1,69 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::jobfile::{self, Clock, Profile};
+
+fn read(text: &str) -> Result<Description, String> {
+    let clock = Clock::utc(crate::Moment::EPOCH);
+    let with_place = |it: jobfile::Problem| format!("{} at {}", it.message, &text[it.span.clone()]);
+    jobfile::read(text, &Profile::default(), &clock).map_err(with_place)
+}
+
+#[test]
+fn steps_take_what_they_leave_out_from_the_top_level() {
+    let job = read(
+        "name: flow\nwalltime: 5m\nretries: 2\nenv: {A: a, B: b}\nsteps:\n\
+         - {name: one, command: a, env: {B: c}, estimate: 1m}\n\
+         - {name: two, after: one, retries: 0, subjobs: [{command: b}, {command: c}]}",
+    )
+    .unwrap();
+    let [one, two] = [0, 1].map(|index| &job.steps[index].description);
+    assert_eq!((one.retries, two.retries), (2, 0));
+    assert_eq!(two.length(), Some(Span::from_minutes(5)));
+    assert_eq!(one.subjobs[0].env.values().map(|it| it.lossy()).collect::<String>(), "ac");
+    assert_eq!(Graph::of(&job.steps).unwrap().before, [vec![], vec![0]]);
+
+    let json = jobfile::to_json(&job).unwrap();
+    assert_eq!(read(&json).unwrap(), job);
+    assert_eq!(serde_json::from_str::<Description>(&json).unwrap(), job);
+    let unknown = json.replace("\"estimate\"", "\"other\"");
+    assert!(serde_json::from_str::<Description>(&unknown).is_err());
+}
+
+#[test]
+fn a_flawed_workflow_is_refused_with_the_cause_and_the_place() {
+    for (steps, words) in [
+        (
+            "[{name: a, after: c}, {name: b, after: a}, {name: c, after: b}, {name: d, after: c}]",
+            "cycle: `a` -> `b` -> `c` -> `a`;",
+        ),
+        ("[{name: a, after: a}]", "cycle: `a` -> `a`;"),
+        ("[{name: first}, {name: b, after: frist}]", "did you mean `first`? at frist"),
+        ("[{name: a}, {name: a}]", "two steps are named `a`"),
+        ("[{count: 2}]", "give each step a `name`"),
+        ("[{name: a, count: 0}]", "not 0 at 0"),
+        ("[{name: a, steps: []}]", "cannot stand here"),
+        ("[{name: a, needs: b}]", "did you mean `after`?"),
+        ("[]", "at least one step"),
+        ("[{name: a}]\nmpi: true", "move it into the steps"),
+    ] {
+        let refusal = read(&format!("command: x\nsteps: {steps}")).unwrap_err();
+        assert!(refusal.contains(words), "{refusal}");
+    }
+}
+
+proptest! {
+    #[test]
+    fn every_edge_of_a_drawing_leads_down(picks in prop::collection::vec(any::<[u8; 3]>(), 1..40)) {
+        let earlier = |(step, picks): (usize, &[u8; 3])| {
+            picks.iter().map(|pick| usize::from(*pick) % 50).filter(|it| *it < step).collect()
+        };
+        let before: Vec<Vec<usize>> = picks.iter().enumerate().map(earlier).collect();
+        let rows = layers(&before);
+        prop_assert_eq!(rows.concat().len(), before.len());
+        let row = |step| rows.iter().position(|row| row.contains(&step)).unwrap();
+        for (step, before) in before.iter().enumerate() {
+            prop_assert!(before.iter().all(|it| row(*it) < row(step)));
+        }
+    }
+}
