@@ -49,8 +49,19 @@ pub struct Orders {
     pub peer_command: Vec<String>,
     /// `None` where the batch system confines the job itself.
     pub slots: Option<Slots>,
+    /// Set where the agent, and not the worker, moves `https://` files.
+    pub web: Option<WebRules>,
     pub gatekeeper: Contact,
     pub secret: Secret,
+}
+
+/// Whom a site lets its jobs exchange files with.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WebRules {
+    /// Each is `HOST` or `HOST:PORT`, and may hold `*`.
+    pub hosts: Vec<String>,
+    /// Certificate authorities in PEM, beside the system's.
+    pub authorities: Option<PathBuf>,
 }
 
 /// How an agent reaches its gatekeeper.

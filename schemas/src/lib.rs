@@ -9,6 +9,7 @@ pub mod batch;
 mod bytes;
 mod capacity;
 mod description;
+pub mod files;
 mod ids;
 mod interner;
 pub mod jobfile;

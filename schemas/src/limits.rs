@@ -41,3 +41,9 @@ pub const RELAYED: usize = 1024;
 pub const FENCE: Size = Size::from_mib(2);
 /// Jobs in a site's `full` view: this many running ones, and as many queued.
 pub const LISTED_JOBS: usize = 2000;
+/// Entries in one subjob's `inputs`, and in its `outputs`.
+pub const DECLARED_FILES: usize = 4096;
+/// Files and directories in one input, and in all of a part's outputs.
+pub const FILES: usize = 200_000;
+/// Files are stored, sent and checked in pieces of at most this size.
+pub const PIECE: Size = Size::from_mib(4);

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::files::{Passed, Results};
 use crate::live::Live;
 use crate::usage::Bill;
 use crate::{
@@ -122,6 +123,9 @@ pub struct Share {
     /// How long it may have to wait at the barrier.
     pub hold: Span,
     pub purpose: Purpose,
+    /// Where the inputs that earlier steps made are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passed: Vec<Passed>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -259,6 +263,8 @@ pub enum Report {
     Output(Output),
     /// It comes just before the end of a part that ran.
     Used(Bill),
+    /// Just before the end of a part that ran, and has `outputs`.
+    Results(Box<Results>),
     /// The last report. No process of the part is left.
     Ended(Ending),
 }

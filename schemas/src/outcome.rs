@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Moment, Signal, Span, limits};
+use crate::{Moment, PlacementId, Signal, Span, limits};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,6 +27,16 @@ pub enum Outcome {
     Abandoned,
     OutOfMemory,
     TooMuchOutput,
+    /// An input could not be brought. `producer` is the part that made it, if its outputs are gone
+    /// or out of reach.
+    InputFailed {
+        detail: String,
+        producer: Option<PlacementId>,
+    },
+    /// The processes succeeded, but an output is missing or could not be delivered.
+    OutputFailed {
+        detail: String,
+    },
     CancelledBySite,
     Preempted,
     NodeFailure {
@@ -99,6 +109,7 @@ impl fmt::Display for Outcome {
             Self::TooMuchOutput => {
                 write!(f, "printed more than {}; write large results to a file", limits::OUTPUT)
             }
+            Self::InputFailed { detail, .. } | Self::OutputFailed { detail } => f.write_str(detail),
             Self::CancelledBySite => write!(f, "cancelled by the site's operator"),
             Self::Preempted => write!(f, "preempted by another job"),
             Self::NodeFailure { detail } => write!(f, "node failure: {detail}"),

@@ -42,6 +42,8 @@ pub struct JobStatus {
     pub window: Option<Window>,
     pub started: Option<Moment>,
     pub ended: Option<Moment>,
+    /// When the first of its outputs will be deleted.
+    pub results_until: Option<Moment>,
     pub subjobs: Vec<SubjobStatus>,
     /// How far a workflow has come.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -46,8 +46,15 @@ impl<'a> Listener<'a> {
         let mut job = mandate(description, &["north"]);
         job.server = Grid::subject(self.name);
         let (subjob, count) = ("main".parse().unwrap(), job.description.subjobs[0].count);
-        let share =
-            Share { subjob, attempt: 1, count, age: Moment::now(), hold: Span::ZERO, purpose };
+        let share = Share {
+            subjob,
+            attempt: 1,
+            count,
+            age: Moment::now(),
+            hold: Span::ZERO,
+            purpose,
+            passed: vec![],
+        };
         let (id, envelope) = (HandBroker::new_id(), sign(&job, &self.grid.user.credential()));
         self.link.tell(&id, Instruction::Place(Placement { envelope: envelope.unwrap(), share }));
         id

@@ -25,8 +25,15 @@ fn site() -> (Grid, Trace, Mandate) {
 
 fn placement(envelope: &Envelope) -> Placement {
     let (subjob, age) = ("main".parse().unwrap(), Moment::EPOCH);
-    let share =
-        Share { subjob, attempt: 1, count: 1, age, hold: Span::ZERO, purpose: Purpose::Run };
+    let share = Share {
+        subjob,
+        attempt: 1,
+        count: 1,
+        age,
+        hold: Span::ZERO,
+        purpose: Purpose::Run,
+        passed: vec![],
+    };
     Placement { envelope: envelope.clone(), share }
 }
 

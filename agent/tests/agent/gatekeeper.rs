@@ -91,6 +91,7 @@ impl Site {
             node_access: None,
             peer_command: vec![AGENT.into(), directory.path().to_str().unwrap().into()],
             slots: None,
+            web: None,
             gatekeeper: Contact::Socket { path: path.clone(), address: "127.0.0.1".into() },
             secret: Secret(Blob(vec![7; 32])),
         };

@@ -47,6 +47,7 @@ impl Job {
                     }
                 }
             }
+            (Report::Results(results), true) => part.results = Some(results),
             (Report::Started, true) => drop(part.started.get_or_insert(at)),
             (Report::Fence(fence), true)
                 if fence.round == self.fence.as_ref().map_or(1, |last| last.round + 1) =>

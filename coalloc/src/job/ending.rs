@@ -1,7 +1,7 @@
 //! What a part's end means for its job: go on, find it another site, try again, or stop.
 
 use downbeat_schemas::Outcome::{
-    HoldLapsed, Lost, NodeFailure, Preempted, Refused, SignatureLapsed, SiteFailure,
+    HoldLapsed, InputFailed, Lost, NodeFailure, Preempted, Refused, SignatureLapsed, SiteFailure,
 };
 use downbeat_schemas::{Ending, JobState, Moment, Outcome, Role, SiteName, Span};
 use serde::{Deserialize, Serialize};
@@ -99,7 +99,10 @@ impl Job {
                 self.wait_again(None, step);
             }
             (Phase::Gathering, HoldLapsed) => self.replace(index, Some(reason), step),
-            (Phase::Gathering, Refused { .. } | SiteFailure { .. }) if part.has_alternative => {
+            (
+                Phase::Gathering,
+                Refused { .. } | SiteFailure { .. } | InputFailed { producer: None, .. },
+            ) if part.has_alternative => {
                 member.turned_away.push((part.site.clone(), outcome.to_string()));
                 self.replace(index, Some(reason), step);
             }

@@ -1,5 +1,6 @@
 //! A job's subjobs, and where each is placed.
 
+use downbeat_schemas::files::Results;
 use downbeat_schemas::link::{Fence, Instruction, Node};
 use downbeat_schemas::{
     Description, Ending, Launch, Moment, Outcome, PortName, Role, SiteName, Span, Subjob,
@@ -47,6 +48,7 @@ pub struct Placed {
     pub started: Option<Moment>,
     /// The fence at which its ranks wait for the other parts'.
     pub(super) fence: Option<Fence>,
+    pub results: Option<Box<Results>>,
     pub ended: Option<(Moment, Ending)>,
     #[serde(skip)]
     pub(super) touch: Touch,
@@ -147,6 +149,7 @@ impl Placed {
             granted: None,
             started: None,
             fence: None,
+            results: None,
             ended: None,
             touch: Touch::default(),
         }

@@ -104,6 +104,7 @@ impl Job {
             age: self.submitted,
             hold,
             purpose,
+            passed: vec![],
         })
     }
 

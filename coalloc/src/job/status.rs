@@ -1,5 +1,6 @@
 //! A job as its owner sees it.
 
+use downbeat_schemas::files::Results;
 use downbeat_schemas::{JobState, JobStatus, Outcome, SubjobState, SubjobStatus};
 
 use super::{Job, Member, Phase, Placed};
@@ -55,10 +56,16 @@ impl Job {
             window: self.window(),
             started: self.parts().filter_map(|part| part.started).min().or(first_child),
             ended,
+            results_until: self.results().map(|(_, results)| results.kept_until).min(),
             subjobs: self.members.iter().map(|member| member.status(self.has_ended())).collect(),
             progress: self.steps,
             steps: vec![],
         }
+    }
+
+    /// The outputs of its present attempt, as far as they have been gathered.
+    pub fn results(&self) -> impl Iterator<Item = (&Member, &Results)> {
+        self.members.iter().filter_map(|it| Some((it, it.part.as_ref()?.results.as_deref()?)))
     }
 
     fn why_unstarted(&self) -> Option<String> {

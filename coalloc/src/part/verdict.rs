@@ -124,6 +124,8 @@ pub(super) fn bounded(mut outcome: Outcome) -> Outcome {
     if let Outcome::NodeFailure { detail }
     | Outcome::SiteFailure { detail }
     | Outcome::CannotStart { detail, .. }
+    | Outcome::InputFailed { detail, .. }
+    | Outcome::OutputFailed { detail }
     | Outcome::Refused { detail }
     | Outcome::Lost { detail } = &mut outcome
     {

@@ -232,6 +232,7 @@ impl Worker {
             node_access: self.adapter.node_access(),
             peer_command: self.adapter.peer_command(&request),
             slots,
+            web: None,
             gatekeeper,
             secret,
         };

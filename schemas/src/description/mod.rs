@@ -1,5 +1,6 @@
 //! A job in full form: every default applied and every subjob spelt out. This is what is signed.
 
+mod files;
 mod requirements;
 mod validate;
 
@@ -9,6 +10,7 @@ pub use requirements::{Traits, Unmet};
 use serde::{Deserialize, Serialize};
 pub use validate::Flaw;
 
+use crate::files::{FilePath, InputFile, OutputFile};
 use crate::live::TerminalSize;
 use crate::workflow::Step;
 use crate::{JobId, Mail, Moment, OsText, PortName, SiteName, Size, Span, Speed, SubjobName};
@@ -112,6 +114,14 @@ pub struct Subjob {
     /// in the account's home. `None` is a fresh scratch directory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub directory: Option<String>,
+    /// They are put where the processes start, before it holds any cores.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<InputFile>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<OutputFile>,
+    /// One of the inputs, which each process reads as its standard input.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stdin: Option<FilePath>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub site: Option<SiteName>,
     #[serde(default)]
@@ -295,6 +305,7 @@ impl Description {
     /// Whether the description lets `subjob` run at `site`.
     pub fn allows(&self, subjob: &Subjob, site: &SiteName) -> bool {
         subjob.site.as_ref().is_none_or(|pinned| pinned == site)
+            && subjob.data_sites().all(|holder| holder == site)
             && (self.sites.is_empty() || self.sites.contains(site))
     }
 }
@@ -316,6 +327,9 @@ impl Subjob {
             project: None,
             env: BTreeMap::new(),
             directory: None,
+            inputs: vec![],
+            outputs: vec![],
+            stdin: None,
             site: None,
             launch: Launch::Each,
             setup: None,

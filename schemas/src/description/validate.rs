@@ -141,6 +141,7 @@ impl Description {
         duration("cpu_time", subjob.cpu_time)?;
         self.validate_shape(subjob)?;
         requirements(subjob)?;
+        subjob.validate_files()?;
         if let Some(site) = &subjob.site {
             require("site", self.allows(subjob, site), || {
                 format!("`{site}` is not in the job's `sites`; add it there")

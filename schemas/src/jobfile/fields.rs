@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::tree::{Entry, Node, Value};
 use super::vocabulary::{UNSUPPORTED, fold, meant};
-use super::{Clock, Problem, Read, Settings, values};
+use super::{Clock, Problem, Read, Settings, files, values};
 use crate::live::TerminalSize;
 use crate::{Mail, SiteOverride, Split};
 
@@ -13,6 +13,7 @@ const NAME_AND_SHAPE: &[&str] = &[
     "ports",
 ];
 const SURROUNDINGS: &[&str] = &["memory", "walltime", "cpu_time", "env", "directory", "per_site"];
+const FILES: &[&str] = &["inputs", "outputs", "stdin"];
 const REQUIREMENTS: &[&str] = &["arch", "min_speed", "software", "container", "attributes"];
 const SITE_SPECIFIC: &[&str] = &["queue", "project", "setup", "native", "batch_reservation"];
 /// About a whole job, and the same for many jobs.
@@ -44,6 +45,9 @@ pub enum Level {
     ProfileSite,
     Mail,
     Split,
+    Input,
+    Output,
+    Tree,
 }
 
 impl Level {
@@ -54,7 +58,9 @@ impl Level {
                 let of_a_job = Self::Job.fields().into_iter().filter(|field| *field != "steps");
                 of_a_job.chain(OF_A_STEP.iter().copied()).collect()
             }
-            Self::Subjob => [NAME_AND_SHAPE, SURROUNDINGS, REQUIREMENTS, SITE_SPECIFIC].concat(),
+            Self::Subjob => {
+                [NAME_AND_SHAPE, SURROUNDINGS, FILES, REQUIREMENTS, SITE_SPECIFIC].concat()
+            }
             Self::Site => [&["command"], SITE_SPECIFIC].concat(),
             Self::Profile => {
                 [&["url", "subjects"], SURROUNDINGS, REQUIREMENTS, SITE_SPECIFIC, HABITS].concat()
@@ -62,6 +68,9 @@ impl Level {
             Self::ProfileSite => SITE_SPECIFIC.into(),
             Self::Mail => vec!["to", "on"],
             Self::Split => vec!["max_sites"],
+            Self::Input => vec!["from", "to", "tree"],
+            Self::Output => vec!["from", "to", "optional"],
+            Self::Tree => vec!["manifest", "files", "bytes"],
         }
     }
 
@@ -75,6 +84,9 @@ impl Level {
             Self::Mail => "`mail`",
             Self::ProfileSite => "a site under a profile's `per_site`",
             Self::Split => "`split`",
+            Self::Input => "an input",
+            Self::Output => "an output",
+            Self::Tree => "`tree`",
         }
     }
 
@@ -155,6 +167,9 @@ impl<'tree> Fields<'tree> {
             project: self.get("project", values::parsed)?,
             env: self.get("env", values::env)?.unwrap_or_default(),
             directory: self.get("directory", values::parsed)?,
+            inputs: self.get("inputs", files::inputs)?.unwrap_or_default(),
+            outputs: self.get("outputs", files::outputs)?,
+            stdin: self.get("stdin", files::input)?,
             site: self.get("site", values::parsed)?,
             launch: self.get("launch", values::launch)?,
             setup: self.get("setup", values::script)?,
@@ -234,7 +249,7 @@ fn terminal(node: &Node) -> Read<Option<TerminalSize>> {
 /// YAML's words for nothing leave a field out, except where they make sense as text.
 fn is_null(field: &str, node: &Node) -> bool {
     match (field, node.unquoted()) {
-        ("name" | "command", Some(_)) | ("directory", Some("~")) => false,
+        ("name" | "command" | "from", Some(_)) | ("directory", Some("~")) => false,
         (_, Some(word)) => matches!(word, "~" | "null" | "Null" | "NULL"),
         (_, None) => matches!(node.value, Value::Empty),
     }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Profile;
+use super::{Profile, files};
+use crate::files::{InputFile, OutputFile};
 use crate::live::TerminalSize;
 use crate::{
     Command, Description, Flaw, Launch, Mail, Moment, OsText, PortName, Reserve, Role, SiteName,
@@ -26,6 +27,9 @@ pub struct Settings {
     pub project: Option<String>,
     pub env: BTreeMap<String, OsText>,
     pub directory: Option<String>,
+    pub inputs: Vec<InputFile>,
+    pub outputs: Option<Vec<OutputFile>>,
+    pub stdin: Option<InputFile>,
     pub site: Option<SiteName>,
     pub launch: Option<Launch>,
     pub setup: Option<String>,
@@ -112,7 +116,7 @@ pub fn describe_parts(
 /// The profile's `sites`, which do not forbid one that the job names.
 fn default_sites(defaults: &Settings, subjobs: &[Subjob]) -> Vec<SiteName> {
     let mut sites = defaults.sites.clone().unwrap_or_default();
-    for named in subjobs.iter().filter_map(|subjob| subjob.site.as_ref()) {
+    for named in subjobs.iter().flat_map(|subjob| subjob.data_sites().chain(&subjob.site)) {
         if !sites.is_empty() && !sites.contains(named) {
             sites.push(named.clone());
         }
@@ -136,6 +140,8 @@ impl Settings {
     /// Fills a subjob's gaps from `below`. A job's name and walltime stay with the job.
     fn over(self, mut below: Self) -> Self {
         below.env.extend(self.env);
+        below.inputs.retain(|shared| !self.inputs.contains(shared));
+        below.inputs.extend(self.inputs);
         below.attributes.extend(self.attributes);
         let is_whole =
             self.site.is_some() || self.nodes.is_some() || self.launch == Some(Launch::Once);
@@ -163,6 +169,9 @@ impl Settings {
             project: self.project.or(below.project),
             env: below.env,
             directory: self.directory.or(below.directory),
+            inputs: below.inputs,
+            outputs: self.outputs.or(below.outputs),
+            stdin: self.stdin.or(below.stdin),
             site: self.site.or(below.site),
             launch: self.launch.or(below.launch),
             setup: self.setup.or(below.setup),
@@ -216,6 +225,8 @@ impl Settings {
         let name = name.map_err(|error| flaw("name", error.to_string()))?;
         let missing = || flaw("command", "it is missing; say what to run".into());
         let plain = Subjob::new(name, all.command.ok_or_else(missing)?);
+        let (mut inputs, unnamed) = (all.inputs, || flaw("stdin", "name one file".into()));
+        let stdin = all.stdin.map(|it| files::standard_input(&mut inputs, it).ok_or_else(unnamed));
         Ok(Subjob {
             name: plain.name,
             command: plain.command,
@@ -230,6 +241,9 @@ impl Settings {
             project: all.project,
             env: all.env,
             directory: all.directory,
+            inputs,
+            outputs: all.outputs.unwrap_or_default(),
+            stdin: stdin.transpose()?,
             site: all.site,
             launch: all.launch.unwrap_or(plain.launch),
             setup: all.setup,

@@ -5,6 +5,7 @@
 
 mod clock;
 mod fields;
+mod files;
 mod layers;
 mod profile;
 mod steps;

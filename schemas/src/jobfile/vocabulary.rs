@@ -17,6 +17,10 @@ const SYNONYMS: &[(&str, &[&str])] = &[
     ("project", &["account", "allocation"]),
     ("env", &["environment", "environ", "variables", "vars", "export"]),
     ("directory", &["cwd", "dir", "chdir", "workdir", "working_directory", "initialdir"]),
+    ("inputs", &["files", "input_files", "transfer_input_files", "stage_in", "stagein"]),
+    ("outputs", &["results", "output_files", "transfer_output_files", "stage_out", "stageout"]),
+    ("from", &["source", "src", "path", "url"]),
+    ("to", &["as", "destination", "dest", "target"]),
     ("site", &["cluster", "host", "resource"]),
     ("sites", &["clusters"]),
     ("setup", &["module", "modules", "prologue", "pre_exec", "before_script"]),
@@ -39,7 +43,7 @@ const SYNONYMS: &[(&str, &[&str])] = &[
 ];
 
 /// Fields of the job format that this version cannot run.
-pub const UNSUPPORTED: &[&str] = &["inputs", "outputs", "array"];
+pub const UNSUPPORTED: &[&str] = &["array"];
 
 /// A field's name, whatever its letter case and the separator of its words.
 pub fn fold(name: &str) -> String {

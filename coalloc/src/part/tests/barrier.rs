@@ -12,6 +12,7 @@ fn ready(nodes: u32) -> Scene {
 
 fn aged(age: u8) -> (PlacementId, Share) {
     let share = Share {
+        passed: vec![],
         subjob: "main".parse().unwrap(),
         attempt: 1,
         count: 2,
