@@ -88,7 +88,7 @@ fn draft_of(root: &Node, profile: &Profile, clock: &Clock) -> Read<Draft> {
     let Some(nodes) = fields.get("steps", steps::list)? else {
         return job_of(root, &fields, profile, clock);
     };
-    Ok(Draft { description: steps::workflow(root, nodes, profile, clock)?, reservation: None })
+    steps::workflow(root, nodes, profile, clock).map(Draft::from)
 }
 
 /// A job, or a step, that has subjobs.
