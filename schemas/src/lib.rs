@@ -10,6 +10,7 @@ mod bytes;
 mod capacity;
 mod description;
 pub mod files;
+pub mod gram;
 mod ids;
 mod interner;
 pub mod jobfile;

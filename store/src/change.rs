@@ -62,6 +62,10 @@ pub enum Change {
         name: String,
         record: Record,
     },
+    NoteRemoved {
+        topic: &'static str,
+        name: String,
+    },
 }
 
 pub struct JobRow {
@@ -207,6 +211,9 @@ impl Change {
             .bind(*topic)
             .bind(name)
             .bind(&record.0),
+            Self::NoteRemoved { topic, name } => {
+                sqlx::query("DELETE FROM notes WHERE topic = $1 AND name = $2").bind(*topic).bind(name)
+            }
         }
     }
 }
