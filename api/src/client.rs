@@ -113,6 +113,10 @@ impl Client {
         self.post("/v1/policy", switch).await
     }
 
+    pub async fn portal_link(&self) -> Result<crate::PortalLink, ApiError> {
+        self.call(Method::POST, "/v1/portal-links", vec![]).await
+    }
+
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
         self.call(Method::GET, path, vec![]).await
     }

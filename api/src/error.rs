@@ -51,7 +51,7 @@ impl ApiError {
         !matches!(self, Self::Retry(_) | Self::Throttled(_) | Self::Unknown(_))
     }
 
-    pub(crate) fn status(&self) -> StatusCode {
+    pub fn status(&self) -> StatusCode {
         match self {
             Self::Invalid(_) => StatusCode::BAD_REQUEST,
             Self::Untrusted(_) => StatusCode::UNAUTHORIZED,

@@ -114,6 +114,8 @@ pub struct Follow {
     pub output: bool,
     /// Leave out output up to this cursor.
     pub after: u64,
+    /// Of the output so far, only the last this many pieces.
+    pub last: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

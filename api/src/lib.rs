@@ -19,5 +19,6 @@ pub use server::{
     AgentListener, Guest, HostCredential, Hosts, HttpSettings, LinkHost, Server, StartError,
     TunnelHost, descriptor_limit,
 };
+pub use server::{Invitation, Pages, PortalLink, Rates, Recheck, Unencrypted};
 pub use tunnel::{Duplex, Tunnel};
 pub use url::{BadUrl, GATEKEEPER_PORT, ServerUrl};

@@ -23,6 +23,8 @@ pub struct Config {
     pub bans: Option<PathBuf>,
     #[serde(default)]
     pub http: HttpSettings,
+    #[serde(default)]
+    pub portal: downbeat_portal::Config,
     /// Subjects, which may hold `*` and `?`.
     #[serde(default = "anybody")]
     pub users: Vec<String>,

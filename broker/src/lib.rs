@@ -23,6 +23,8 @@ pub enum StartError {
     Server(#[from] downbeat_api::StartError),
     #[error(transparent)]
     Store(#[from] downbeat_store::StoreError),
+    #[error(transparent)]
+    Portal(#[from] downbeat_portal::BadConfig),
     #[error("in `[planning]`: {0}")]
     Planning(#[from] downbeat_planner::BadConfig),
     #[error("`[planning]` names the group `{0}`; list its members under `[groups]`")]
@@ -68,7 +70,8 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
             trust.clone(),
         ));
     }
-    tokio::spawn(server.serve(Arc::new(conductor), None, config.http));
+    let pages = downbeat_portal::pages(&config.portal, Arc::new(conductor.clone()))?;
+    tokio::spawn(server.serve(Arc::new(conductor), None, config.http, pages));
     tracing::info!(%subject, address = %config.listen, "broker is up");
     Err(desk_at_work.await.into())
 }

@@ -48,6 +48,8 @@ impl Conductor {
             }
         };
         let current = snapshots.borrow_and_update().clone();
+        let skipped = how.last.map_or(0, |last| current.printed.saturating_sub(last));
+        let how = Follow { after: how.after.max(skipped), ..how };
         let (store, page) = (self.store.clone(), VecDeque::new());
         let follower = Follower { store, ticket, how, snapshots, current, told: None, page };
         Ok(stream::unfold(follower, async |mut it| Some((it.next().await?, it))).boxed())

@@ -29,6 +29,8 @@ pub struct Config {
     #[serde(default)]
     pub http: HttpSettings,
     #[serde(default)]
+    pub portal: downbeat_portal::Config,
+    #[serde(default)]
     pub brokers: Vec<Subject>,
     personal: Option<Personal>,
     multi_user: Option<MultiUser>,

@@ -6,6 +6,8 @@ pub enum StartError {
     #[error("{0}")]
     Config(String),
     #[error(transparent)]
+    Portal(#[from] downbeat_portal::BadConfig),
+    #[error(transparent)]
     Batch(#[from] downbeat_site_adapters::ConfigError),
     #[error(transparent)]
     Trust(#[from] downbeat_identity::TrustError),

@@ -42,7 +42,7 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
             "job {} has no such rank; its ranks count from 0, and are below {ranks}",
             job.id
         );
-        let how = Follow { wait: args.follow, output: true, after: 0 };
+        let how = Follow { wait: args.follow, output: true, ..Follow::default() };
         let mut follower = Follower::new(&session.client, job.id, how);
         let mut relay = Relay::new(args.format);
         while let Some(update) = follower.next().await? {

@@ -14,6 +14,7 @@ mod logs;
 mod modify;
 mod plan;
 mod policy;
+mod portal;
 mod proxy;
 mod renew;
 mod reserve;
@@ -60,6 +61,7 @@ pub enum Command {
     Sites(sites::Args),
     Plan(plan::Args),
     Policy(policy::Args),
+    Portal(portal::Args),
     Proxy(proxy::Args),
     Whoami(whoami::Args),
     Simulate(simulate::Args),
@@ -98,6 +100,7 @@ impl Command {
             Self::Sites(args) => sites::run(args),
             Self::Plan(args) => plan::run(args),
             Self::Policy(args) => policy::run(args),
+            Self::Portal(args) => portal::run(args),
             Self::Proxy(args) => proxy::run(args),
             Self::Whoami(args) => whoami::run(args),
             Self::Gatekeeper(args) => gatekeeper::run(args),

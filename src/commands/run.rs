@@ -115,7 +115,7 @@ async fn stream(
     format: Format,
     unwanted: &Unwanted,
 ) -> Result<ExitCode> {
-    let how = Follow { wait: true, output: true, after: 0 };
+    let how = Follow { wait: true, output: true, ..Follow::default() };
     let mut follower = Follower::new(client, id.clone(), how);
     let (mut relay, mut written) = (Relay::new(format), Ok(()));
     while let Some(update) = follower.next().await? {

@@ -23,6 +23,7 @@ mod multi_user;
 mod network;
 mod placement;
 mod planning;
+mod portal;
 mod real_grid;
 mod real_oar;
 mod real_reservations;

@@ -20,10 +20,15 @@ pub struct HostCredential {
     files: [PathBuf; 2],
     reader: Reader,
     current: Mutex<Loaded>,
-    for_agents: ForAgents,
+    faces: Arc<Faces>,
 }
 
-type ForAgents = Arc<OnceLock<SslContext>>;
+/// What is shown instead to those who call the server by another name.
+#[derive(Default)]
+struct Faces {
+    agents: OnceLock<SslContext>,
+    browsers: OnceLock<(String, HostCredential)>,
+}
 
 type Reader = Box<dyn Fn(&Path, &Path) -> Result<Credential, CredentialError> + Send + Sync>;
 
@@ -50,16 +55,21 @@ impl HostCredential {
     /// For a server that can see its files change, but needs help to read them.
     pub fn read_by(certificate: &Path, key: &Path, reader: Reader) -> Result<Self, StartError> {
         let files = [certificate.into(), key.into()];
-        let for_agents = ForAgents::default();
-        let current = Mutex::new(Loaded::read(&files, &reader, for_agents.clone())?);
-        Ok(Self { files, reader, current, for_agents })
+        let faces = Arc::<Faces>::default();
+        let current = Mutex::new(Loaded::read(&files, &reader, faces.clone())?);
+        Ok(Self { files, reader, current, faces })
     }
 
     /// Shows agents `credential` instead of the host's, and gives the digest that they are to pin.
     /// It is called once.
     pub fn show_agents(&self, credential: &Credential) -> Result<Blob, StartError> {
-        let _ = self.for_agents.set(server_context(credential)?.build());
+        let _ = self.faces.agents.set(server_context(credential)?.build());
         Ok(credential.chain().first().map(|leaf| key_digest(leaf)).transpose()?.unwrap_or_default())
+    }
+
+    /// It is called once.
+    pub(super) fn show_browsers(&self, name_and_credential: (String, Self)) {
+        let _ = self.faces.browsers.set(name_and_credential);
     }
 
     pub fn credential(&self) -> Credential {
@@ -75,7 +85,7 @@ impl HostCredential {
         let stamps = stamps(&self.files);
         if current.stamps != stamps {
             current.stamps = stamps;
-            match Loaded::read(&self.files, &self.reader, self.for_agents.clone()) {
+            match Loaded::read(&self.files, &self.reader, self.faces.clone()) {
                 Ok(new) if new.credential.subject() == current.credential.subject() => {
                     *current = new
                 }
@@ -93,17 +103,22 @@ impl Loaded {
     fn read(
         files @ [certificate, key]: &[PathBuf; 2],
         reader: &Reader,
-        for_agents: ForAgents,
+        faces: Arc<Faces>,
     ) -> Result<Self, StartError> {
         let stamps = stamps(files);
         let credential = reader(certificate, key)?;
         let mut context = server_context(&credential)?;
         context.set_servername_callback(move |ssl, _| {
-            let is_agent = ssl.servername(NameType::HOST_NAME) == Some(AGENTS_NAME);
-            match for_agents.get().filter(|_| is_agent) {
-                Some(context) => ssl.set_ssl_context(context).map_err(|_| SniError::ALERT_FATAL),
-                None => Ok(()),
-            }
+            let context = match (ssl.servername(NameType::HOST_NAME), faces.browsers.get()) {
+                (Some(AGENTS_NAME), _) => faces.agents.get().cloned(),
+                (Some(name), Some((web, credential))) if name.eq_ignore_ascii_case(web) => {
+                    // Asked for a certificate, a browser that has one would prompt its user.
+                    ssl.set_verify(SslVerifyMode::NONE);
+                    Some(credential.context())
+                }
+                _ => None,
+            };
+            context.map_or(Ok(()), |it| ssl.set_ssl_context(&it).map_err(|_| SniError::ALERT_FATAL))
         });
         Ok(Self { stamps, credential, context: context.build() })
     }

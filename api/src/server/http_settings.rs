@@ -69,7 +69,7 @@ impl TryFrom<String> for Origin {
 }
 
 #[derive(Clone)]
-pub(super) struct Rates {
+pub struct Rates {
     limit: NonZeroU32,
     counts: Arc<(DefaultKeyedRateLimiter<Subject>, AtomicU32)>,
 }

@@ -22,7 +22,7 @@ use hyper_util::service::TowerToHyperService;
 use nix::sys::resource::{Resource, getrlimit};
 use openssl::ssl::Ssl;
 use openssl::x509::X509;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::timeout;
 use tokio_openssl::SslStream;
@@ -30,6 +30,7 @@ use tower::Layer;
 
 use super::caller::PresentedChain;
 use super::lobby::{Guest, Lobby};
+use super::pages::{Pages, disregard_lent_certificate, unencrypted};
 use super::routes::router;
 use super::upgrades::link_routes;
 use super::{AgentListener, HostCredential, Hosts, HttpSettings, StartError};
@@ -79,22 +80,34 @@ impl Server {
     }
 
     /// Serves `jobs`, and takes links and tunnels if there are `hosts` for them. It never returns.
-    pub async fn serve(self, jobs: Arc<dyn JobApi>, hosts: Option<Hosts>, http: HttpSettings) {
-        let mut routes = router(jobs, self.trust.clone(), &http);
+    pub async fn serve(
+        self,
+        jobs: Arc<dyn JobApi>,
+        hosts: Option<Hosts>,
+        http: HttpSettings,
+        pages: Pages,
+    ) {
+        let (rates, Pages { routes: pages, loopback_http, web, invite }) = (http.rates(), pages);
+        let pages = pages.layer(Extension(rates.clone()));
+        let mut routes =
+            router(jobs, self.trust.clone(), &http, rates, invite).merge(pages.clone());
         if let Some(hosts) = hosts {
             routes = routes.merge(link_routes(hosts, self.trust.clone()));
         }
-        self.accept(routes).await;
+        web.into_iter().for_each(|web| self.host.show_browsers(web));
+        self.accept(routes, loopback_http.then(|| unencrypted(pages))).await;
     }
 
-    async fn accept(self, routes: Router) {
+    async fn accept(self, routes: Router, plain: Option<Router>) {
         let routes = routes.layer(map_request(refuse_large_body));
+        let routes = routes.layer(map_request(disregard_lent_certificate));
         loop {
             match self.listener.accept().await {
                 Ok((tcp, from)) => {
                     let guest = self.lobby.enter(from.ip().into());
                     let (host, trust) = (self.host.clone(), self.trust.clone());
-                    let connection = converse(tcp, guest, host, trust, routes.clone());
+                    let plain = plain.clone().filter(|_| from.ip().to_canonical().is_loopback());
+                    let connection = converse(tcp, guest, host, trust, routes.clone(), plain);
                     tokio::spawn(async move {
                         if let Err(error) = connection.await {
                             tracing::debug!(%from, %error, "a connection broke");
@@ -135,6 +148,7 @@ async fn converse(
     host: Arc<HostCredential>,
     trust: Arc<Trust>,
     routes: Router,
+    plain: Option<Router>,
 ) -> io::Result<()> {
     tune(&tcp)?;
     let mut first = [0];
@@ -142,6 +156,9 @@ async fn converse(
         peeked = timeout(HANDSHAKE_TIMEOUT, tcp.peek(&mut first)) => peeked??,
         evicted = guest.eviction() => return Err(evicted),
     };
+    if let Some(pages) = plain.filter(|_| first.iter().all(u8::is_ascii_uppercase)) {
+        return speak_http(guest.escort(tcp), guest, PresentedChain(Arc::new([])), pages).await;
+    }
     if first != [TLS_HANDSHAKE_RECORD] {
         // Closing with the request unread would reset the connection before the answer is read.
         let _ = tcp.read(&mut vec![0; 4096]).await?;
@@ -156,12 +173,21 @@ async fn converse(
     if chain.verify(&trust).is_ok() {
         guest.admit();
     }
+    speak_http(tls, guest, chain, routes).await
+}
+
+async fn speak_http(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    guest: Guest,
+    chain: PresentedChain,
+    routes: Router,
+) -> io::Result<()> {
     let service = TowerToHyperService::new((Extension(chain), Extension(guest)).layer(routes));
     http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_TIMEOUT)
         .max_buf_size(LARGEST_HEAD)
-        .serve_connection(TokioIo::new(tls), service)
+        .serve_connection(TokioIo::new(stream), service)
         .with_upgrades()
         .await
         .map_err(io::Error::other)

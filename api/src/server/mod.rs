@@ -10,6 +10,7 @@ mod job_routes;
 mod listener;
 mod lobby;
 mod openapi;
+mod pages;
 mod routes;
 mod streams;
 mod upgrades;
@@ -19,9 +20,10 @@ use std::path::PathBuf;
 
 pub use agent_socket::AgentListener;
 pub use host::HostCredential;
-pub use http_settings::HttpSettings;
+pub use http_settings::{HttpSettings, Rates};
 pub use listener::{Server, descriptor_limit};
 pub use lobby::Guest;
+pub use pages::{Invitation, Pages, PortalLink, Recheck, Unencrypted};
 pub use upgrades::{Hosts, LinkHost, TunnelHost};
 
 #[derive(Debug, thiserror::Error)]

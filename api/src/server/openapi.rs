@@ -135,6 +135,8 @@ impl<T> Describe for State<T> {}
 
 impl Describe for axum::http::HeaderMap {}
 
+impl<T> Describe for axum::Extension<T> {}
+
 impl<T: JsonSchema> Describe for Json<T> {
     fn describe(operation: &mut Operation) {
         operation.answers::<T>("200", "Done", JSON);

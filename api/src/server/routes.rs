@@ -11,6 +11,7 @@ use downbeat_identity::Trust;
 
 use super::http_settings::Rates;
 use super::openapi::{self, Route, Signature};
+use super::pages::Invite;
 use super::{HttpSettings, job_routes};
 use crate::error::problem;
 use crate::{ApiError, JobApi};
@@ -20,12 +21,20 @@ pub(super) struct Api {
     pub jobs: Arc<dyn JobApi>,
     pub trust: Arc<Trust>,
     pub rates: Rates,
+    pub invite: Invite,
 }
 
 pub(super) type Answer<T> = Result<Json<T>, ApiError>;
 
-pub(super) fn router(jobs: Arc<dyn JobApi>, trust: Arc<Trust>, http: &HttpSettings) -> Router {
-    let Routes { router, table } = job_routes::routes().merge(super::events::routes());
+pub(super) fn router(
+    jobs: Arc<dyn JobApi>,
+    trust: Arc<Trust>,
+    http: &HttpSettings,
+    rates: Rates,
+    invite: Invite,
+) -> Router {
+    let Routes { router, table } =
+        job_routes::routes().merge(super::events::routes()).merge(super::pages::routes());
     let wrong_method = "this route does not take that method; see /v1/openapi.json";
     router
         .route("/v1/openapi.json", get(async move || Json(openapi::document(&table))))
@@ -34,7 +43,7 @@ pub(super) fn router(jobs: Arc<dyn JobApi>, trust: Arc<Trust>, http: &HttpSettin
             problem(StatusCode::METHOD_NOT_ALLOWED, wrong_method.into())
         })
         .layer(http.cors())
-        .with_state(Api { jobs, trust, rates: http.rates() })
+        .with_state(Api { jobs, trust, rates, invite })
 }
 
 #[derive(Default)]

@@ -27,7 +27,7 @@ impl Fixture {
         let bound = Server::bind(([127, 0, 0, 1], 0).into(), host.into(), trust.unwrap().into());
         let server = Server { lobby: Lobby::new(places), ..bound.unwrap() };
         let address = server.address().unwrap();
-        tokio::spawn(server.accept(Router::new().route("/", any(async || "served"))));
+        tokio::spawn(server.accept(Router::new().route("/", any(async || "served")), None));
         Self { address, credential, _files: files }
     }
 

@@ -93,7 +93,8 @@ async fn submit(user: &User, client: &Client) -> Result<JobId> {
 
 /// The job's final status, and its standard output.
 async fn follow(client: &Client, job: JobId) -> Result<(JobStatus, Vec<u8>)> {
-    let mut follower = Follower::new(client, job, Follow { wait: true, output: true, after: 0 });
+    let mut follower =
+        Follower::new(client, job, Follow { wait: true, output: true, ..Follow::default() });
     let mut printed = vec![];
     while let Some(update) = follower.next().await? {
         match update {
