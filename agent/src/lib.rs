@@ -4,7 +4,8 @@
 //! so that nothing outlives the job (`keeper`). Then the `supervisor` decides, and the `session`
 //! does as it says: it prepares and starts the `program`, and writes what happens to the journal,
 //! which the `uplink` forwards to the gatekeeper. A job of several nodes may also have its `paths`
-//! checked, is told of its `world`, and can start MPI through `pmi`.
+//! checked, is told of its `world`, and can start MPI through `pmi`. An array's allocation
+//! runs leased `tasks` instead.
 
 mod clock;
 mod journal;
@@ -18,6 +19,7 @@ mod relay;
 mod session;
 mod supervisor;
 mod system;
+mod tasks;
 mod uplink;
 mod world;
 

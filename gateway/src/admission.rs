@@ -6,10 +6,11 @@ use std::sync::Arc;
 use downbeat_identity::{
     Gridmap, Rejection, Signed, SubjectList, Trust, recheck_envelope, same_subject, subject_matches,
 };
+use downbeat_schemas::array::Array;
 use downbeat_schemas::batch::Tag;
 use downbeat_schemas::link::{Placement, Purpose, Share};
 use downbeat_schemas::{
-    Mandate, Moment, Needs, Outcome, PlacementId, Reserve, SiteName, Span, Subject, Subjob,
+    Launch, Mandate, Moment, Needs, Outcome, PlacementId, Reserve, SiteName, Span, Subject, Subjob,
     SubjobName, Traits, Unmet,
 };
 
@@ -19,6 +20,8 @@ use crate::{Config, StartError};
 
 /// How much longer than the signed walltime a window may be.
 const WINDOW_SLACK: Span = Span::from_minutes(15);
+/// An array's allocations that may come to nothing, beyond one for each attempt of each task.
+const SPARE_ALLOCATIONS: u32 = 10_000;
 
 pub(crate) struct Gate {
     name: SiteName,
@@ -76,6 +79,8 @@ pub(crate) enum Refusal {
     BeyondMandate(String),
     #[error("attempt {attempt} of `{subjob}` has been started here before")]
     Replayed { subjob: SubjobName, attempt: u32 },
+    #[error("attempt {attempt} of a task has been leased here before")]
+    ReplayedTask { attempt: u32 },
     #[error("`{0}` is a reservation of the grid's; use `reservation` with the id of its job")]
     GridReservation(String),
     #[error("project `{wanted}` is not yours here; use {}", allowed.join(" or "))]
@@ -171,8 +176,11 @@ impl Gate {
             return Err(Refusal::NoConsent("reservations"));
         }
         let count = placement.share.count;
-        let needs = Needs { count, ..mandate.description.needs(signed, &self.name) };
+        let mut needs = Needs { count, ..mandate.description.needs(signed, &self.name) };
         let mut subjob = Subjob { count, ..mandate.description.at_site(signed, &self.name) };
+        if placement.share.allocation.is_some() {
+            (subjob.launch, subjob.nodes, needs.nodes) = (Launch::Each, None, None);
+        }
         if let Some(name) = subjob.batch_reservation.as_ref().filter(|it| self.is_the_grids(it)) {
             return Err(Refusal::GridReservation(name.clone()));
         }
@@ -202,6 +210,10 @@ impl Gate {
         if !is_listed || !mandate.description.allows(subjob, &self.name) {
             return Err(Refusal::SiteNotAllowed);
         }
+        if mandate.description.array.is_some() || share.allocation.is_some() {
+            let checked = check_allocation(mandate, subjob, share);
+            return checked.map(|()| subjob).map_err(Refusal::BeyondMandate);
+        }
         if !(1..=mandate.attempts()).contains(attempt) {
             return beyond(format!("attempt {attempt} of at most {}", mandate.attempts()));
         }
@@ -229,5 +241,26 @@ impl Gate {
     pub fn check_bans(&self, subject: &Subject) -> Result<(), Refusal> {
         let banned = self.bans.as_ref().is_some_and(|bans| bans.contains(subject));
         if banned { Err(Refusal::Banned(subject.clone())) } else { Ok(()) }
+    }
+}
+
+/// The tasks themselves are checked as they are leased.
+fn check_allocation(mandate: &Mandate, subjob: &Subjob, share: &Share) -> Result<(), String> {
+    let job = &mandate.description;
+    let (Some(array), Some(allocation)) = (&job.array, share.allocation) else {
+        return Err("an array runs in allocations, and no other job does".into());
+    };
+    let most = array.tasks().saturating_mul(mandate.attempts()).saturating_add(SPARE_ALLOCATIONS);
+    let walltime = subjob.walltime.or(job.walltime).unwrap_or(Span::from_hours(1));
+    if share.purpose != Purpose::Run {
+        Err("a reservation".into())
+    } else if !(1..=array.width()).contains(&share.count) {
+        Err(format!("{} tasks at once instead of {}", share.count, array.width()))
+    } else if !(1..=most).contains(&allocation.number) {
+        Err(format!("allocation {} of at most {most}", allocation.number))
+    } else if allocation.length > Array::longest_allocation(walltime) {
+        Err(format!("an allocation of {}", allocation.length))
+    } else {
+        Ok(())
     }
 }

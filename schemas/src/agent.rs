@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::array::{Array, Lease, Tally};
 use crate::batch::{NodeAccess, Slots};
 use crate::link::{Fence, Grant, Node, Probe};
 use crate::live::{Connection, Live};
@@ -31,6 +32,8 @@ pub struct Orders {
     /// As it runs at this site: with this site's share as its `count`, its software's recipes in
     /// `setup`, its container in `command`, and no `per_site`.
     pub subjob: Subjob,
+    /// Makes the part an allocation, whose `count` is its slots.
+    pub array: Option<ArrayOrders>,
     /// Serve PMI-1 to the processes, if the grant puts them in the world.
     pub mpi: bool,
     /// Answer and send probes.
@@ -62,6 +65,13 @@ pub struct WebRules {
     pub hosts: Vec<String>,
     /// Certificate authorities in PEM, beside the system's.
     pub authorities: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ArrayOrders {
+    pub array: Array,
+    /// Of each task.
+    pub walltime: Span,
 }
 
 /// How an agent reaches its gatekeeper.
@@ -105,6 +115,7 @@ pub enum Entry {
     /// Every rank on this node has reached the fence.
     Fence(Fence),
     Output(Output),
+    Tally(Box<Tally>),
     /// What this node's processes have used so far. The last one counts.
     Used(Consumption),
     /// None of this node's processes is left, and all their output is above.
@@ -155,6 +166,8 @@ pub enum ToAgent {
     Start(Grant),
     /// What all the job's ranks said at a fence. It may be repeated.
     Fence(Fence),
+    /// It may be repeated.
+    Lease(Lease),
     Pause(bool),
     Signal(Signal),
     Live(Live),

@@ -5,6 +5,7 @@
 //! comes back is an [`Outcome`] for each part, and a [`JobStatus`] for the user.
 
 pub mod agent;
+pub mod array;
 pub mod batch;
 mod bytes;
 mod capacity;

@@ -47,3 +47,10 @@ pub const DECLARED_FILES: usize = 4096;
 pub const FILES: usize = 200_000;
 /// Files are stored, sent and checked in pieces of at most this size.
 pub const PIECE: Size = Size::from_mib(4);
+/// Tasks in one array.
+pub const TASKS: u32 = 10_000_000;
+/// An array's table, or its file of lines.
+pub const TABLE: Size = Size::from_mib(256);
+pub const COLUMNS: usize = 1024;
+/// One value in a table, or one line.
+pub const CELL: Size = Size::from_kib(64);

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::files::{Passed, Results};
+use crate::array::{Allocation, Lease, Tally};
 use crate::live::Live;
 use crate::usage::Bill;
 use crate::{
@@ -97,6 +98,8 @@ pub enum Instruction {
     Start(Grant),
     /// What all the parts said at a fence.
     Fence(Fence),
+    /// Tasks for one node of an array's allocation.
+    Lease(Lease),
     /// Holds a queued part, or suspends a running one; `false` undoes that.
     Pause(bool),
     Signal(Signal),
@@ -126,6 +129,8 @@ pub struct Share {
     /// Where the inputs that earlier steps made are.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passed: Vec<Passed>,
+    /// An array has these, and no other job has.
+    pub allocation: Option<Allocation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -261,6 +266,7 @@ pub enum Report {
     /// The event's time is that of the first process.
     Started,
     Output(Output),
+    Tally(Box<Tally>),
     /// It comes just before the end of a part that ran.
     Used(Bill),
     /// Just before the end of a part that ran, and has `outputs`.

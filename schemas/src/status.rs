@@ -6,6 +6,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::array::ArrayStatus;
 use crate::link::Window;
 use crate::text_form::text_form;
 use crate::workflow::{StepCounts, StepStatus};
@@ -44,6 +45,9 @@ pub struct JobStatus {
     pub ended: Option<Moment>,
     /// When the first of its outputs will be deleted.
     pub results_until: Option<Moment>,
+    /// An array's `subjobs` are its latest allocations.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub array: Option<ArrayStatus>,
     pub subjobs: Vec<SubjobStatus>,
     /// How far a workflow has come.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -227,6 +231,7 @@ pub enum Stream {
 /// Bytes that one process printed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Output {
+    /// In an array, the task's index.
     pub rank: u32,
     pub stream: Stream,
     pub data: Blob,

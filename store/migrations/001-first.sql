@@ -92,3 +92,22 @@ CREATE TABLE notes (
     record TEXT NOT NULL,
     PRIMARY KEY (topic, name)
 );
+
+-- Arrays' tasks, in runs. A site keeps the positions that it was leased, from `start` to before
+-- `beyond`; a conductor keeps those that failed, by their highest index.
+CREATE TABLE used_tasks (
+    owner TEXT NOT NULL,
+    job TEXT NOT NULL,
+    step TEXT NOT NULL,
+    attempt BIGINT NOT NULL,
+    start BIGINT NOT NULL,
+    beyond BIGINT NOT NULL,
+    PRIMARY KEY (owner, job, step, attempt, start)
+);
+
+CREATE TABLE failed_tasks (
+    ticket TEXT NOT NULL,
+    last BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (ticket, last)
+);

@@ -13,7 +13,7 @@ use crate::{StoreError, StoredOutput, Tag, signed};
 
 /// A state machine, or another value that the store does not look into.
 #[derive(Hash)]
-pub struct Record(String);
+pub struct Record(pub(crate) String);
 
 impl Record {
     pub fn of(value: &impl Serialize) -> Result<Self, StoreError> {
@@ -43,6 +43,7 @@ pub enum Change {
         output: StoredOutput,
     },
     Part(PartRow),
+    Tasks(crate::TaskChange),
     PartEnvelope {
         placement: PlacementId,
         envelope: Envelope,
@@ -189,6 +190,7 @@ impl Change {
             .bind(row.settled)
             .bind(&row.record.0)
             .bind(row.key.step_name()),
+            Self::Tasks(change) => change.query(),
             Self::PartEnvelope { placement, envelope } => {
                 sqlx::query("INSERT INTO part_envelopes VALUES ($1, $2) ON CONFLICT DO NOTHING")
                     .bind(placement.to_string())

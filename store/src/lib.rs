@@ -10,6 +10,7 @@ mod jobs;
 mod open;
 mod parts;
 mod search;
+mod tasks;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +22,7 @@ pub use jobs::StoredOutput;
 pub use search::{Search, Tag};
 use serde::de::DeserializeOwned;
 use sqlx::{Connection, SqliteConnection, SqlitePool};
+pub use tasks::TaskChange;
 use tokio::sync::Mutex;
 
 #[derive(Clone)]

@@ -54,6 +54,7 @@ impl<'a> Listener<'a> {
             hold: Span::ZERO,
             purpose,
             passed: vec![],
+            allocation: None,
         };
         let (id, envelope) = (HandBroker::new_id(), sign(&job, &self.grid.user.credential()));
         self.link.tell(&id, Instruction::Place(Placement { envelope: envelope.unwrap(), share }));

@@ -33,6 +33,7 @@ fn placement(envelope: &Envelope) -> Placement {
         hold: Span::ZERO,
         purpose: Purpose::Run,
         passed: vec![],
+        allocation: None,
     };
     Placement { envelope: envelope.clone(), share }
 }

@@ -10,6 +10,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+pub use binding::{Binding, GPU_VARIABLE, THIS_THREAD};
 use downbeat_schemas::agent::{Orders, SCRATCH_DIRECTORY};
 use downbeat_schemas::{Command, Outcome};
 use nix::unistd::{User, getuid};

@@ -1,6 +1,7 @@
 //! The downbeat: all of a node's processes start at one instant.
 
-use std::ffi::OsStr;
+use std::borrow::Cow;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::thread;
@@ -156,7 +157,20 @@ impl Program {
         section.iter().map(play).collect()
     }
 
-    fn explain(&self, error: &io::Error) -> Outcome {
+    /// The command with more `variables`, and with the arguments that `filled` replaces.
+    pub fn variant(
+        &self,
+        filled: impl Fn(&OsString) -> Option<OsString>,
+        variables: &Environment,
+        pipes: &[OwnedFd; 2],
+    ) -> io::Result<Spawn> {
+        let fill = |word| filled(word).map_or(Cow::Borrowed(OsStr::new(word)), Cow::Owned);
+        let arguments: Vec<_> = self.arguments.iter().map(fill).collect();
+        let shared = self.environment.iter().filter(|(name, _)| !variables.contains_key(*name));
+        Spawn::new(self.path.as_ref(), &arguments, shared.chain(variables), pipes)
+    }
+
+    pub fn explain(&self, error: &io::Error) -> Outcome {
         let detail = format!("{}: {error}", self.path.display());
         match error.raw_os_error().map(Errno::from_raw) {
             Some(Errno::EAGAIN | Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE) => {

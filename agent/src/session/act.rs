@@ -13,6 +13,7 @@ use crate::paths::{self, Beacon};
 use crate::program::Launched;
 use crate::supervisor::{Action, Event};
 use crate::system::family;
+use crate::tasks::Runner;
 
 /// Chunks on their way from the pipes to the journal.
 const OUTPUT_BACKLOG: usize = 4;
@@ -23,12 +24,13 @@ impl Session {
             Action::CheckIn => self.check_in(),
             Action::Start(grant) => self.start(&grant),
             Action::SignalRanks(signal) => {
-                for leader in self.ranks.keys() {
+                for leader in self.ranks.keys().chain(self.tasks.iter().flat_map(Runner::leaders)) {
                     let _ = killpg(*leader, signal);
                 }
             }
             Action::SignalDescendants(signal) => family::signal(signal, self.launchers.groups()),
             Action::Terminate { sparing } => {
+                self.break_off_tasks();
                 let mut spared = self.launchers.groups().clone();
                 spared.extend(sparing.and_then(|rank| self.departed.get(&rank)));
                 family::signal(Signal::SIGTERM, &spared);
@@ -68,6 +70,9 @@ impl Session {
 
     fn start(&mut self, grant: &Grant) {
         let Some(program) = self.program.take() else { return };
+        if let Some(array) = self.orders.array.clone() {
+            return self.start_tasks(program, &array);
+        }
         let Launched { processes, at, sources, failure } =
             program.start(&self.orders, self.plan.here.processes, grant, self.clock);
         self.events.push_front(Event::Started { processes: processes.len() as u32, failure });

@@ -4,6 +4,7 @@ mod act;
 mod peers;
 mod ports;
 mod signals;
+mod tasks;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -29,6 +30,7 @@ use crate::supervisor::{Event, Supervisor};
 use crate::system::family;
 use crate::system::memory::MemoryGauge;
 use crate::system::raw::{self, Reaped};
+use crate::tasks::Runner;
 use crate::uplink::Uplink;
 
 const MEMORY_INTERVAL: Span = Span::from_millis(200);
@@ -60,6 +62,8 @@ struct Session {
     probing: JoinSet<Entry>,
     pmi: Option<Pmi>,
     ports: Option<Ports>,
+    /// In an array's allocation, from the start until its last tally.
+    tasks: Option<Runner>,
     /// The last entry, while it waits for the ports to drain.
     withheld: Option<Entry>,
     /// The processes that have not exited, with their ranks.
@@ -92,6 +96,7 @@ pub async fn run(job: Job, mut journal: Journal, keeper: Pid, clock: Stopwatch) 
         probing: JoinSet::new(),
         pmi: None,
         ports: None,
+        tasks: None,
         withheld: None,
         ranks: HashMap::new(),
         departed: HashMap::new(),
@@ -138,6 +143,8 @@ impl Session {
         while !self.ended {
             self.listen(self.supervisor.deadline()).await?;
             self.settle();
+            self.run_tasks();
+            self.settle();
         }
         Ok(())
     }
@@ -168,6 +175,7 @@ impl Session {
     async fn listen(&mut self, deadline: Option<Moment>) -> io::Result<()> {
         let running = self.supervisor.is_running();
         let sample = self.memory.as_ref().filter(|_| running).map(|(_, due)| *due);
+        let tasks_due = self.tasks.as_ref().and_then(Runner::deadline);
         let can_check_in = self.supervisor.is_preparing() && self.program.is_some();
         let addressed =
             async { self.uplink.state.wait_for(|it| it.address.is_some()).await.is_ok() };
@@ -186,6 +194,7 @@ impl Session {
             Some(complaint) = complained => self.record_output(Some(complaint)),
             Some(output) = printed => self.record_output(output),
             Some(()) = reach(self.clock, deadline) => self.events.push_back(Event::Tick),
+            Some(()) = reach(self.clock, tasks_due) => {}
             Some(()) = reach(self.clock, sample) => self.sample_memory(),
         }
         Ok(())
@@ -223,6 +232,7 @@ impl Session {
             }
             ToAgent::Probe(probe) => self.probe(probe),
             ToAgent::Fence(fence) => self.follow_pmi(|pmi| pmi.release(fence)),
+            ToAgent::Lease(lease) => self.tasks.iter_mut().for_each(|tasks| tasks.take(&lease)),
             ToAgent::Pause(paused) => self.events.push_back(Event::Pause(paused)),
             ToAgent::Signal(signal) => {
                 self.events.extend(Signal::try_from(i32::from(signal.number())).map(Event::Signal));
@@ -234,6 +244,9 @@ impl Session {
 
     fn reap(&mut self) {
         while let Reaped::Child { pid, status, peak } = raw::reap() {
+            if self.tasks.as_mut().is_some_and(|tasks| tasks.on_exit(pid, status, peak)) {
+                continue;
+            }
             if let Some(rank) = self.ranks.remove(&pid) {
                 self.departed.insert(rank, pid);
                 if self.supervisor.is_running()

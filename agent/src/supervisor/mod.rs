@@ -155,6 +155,10 @@ impl Supervisor {
         matches!(self.phase, Phase::Running { .. })
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
     /// Whether it waits for [`Event::Deserted`].
     pub fn is_clearing(&self) -> bool {
         matches!(self.phase, Phase::Leaving { .. } | Phase::Killing { .. })

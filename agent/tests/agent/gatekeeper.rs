@@ -78,6 +78,7 @@ impl Site {
         let directory = tempfile::Builder::new().prefix("it's a job").tempdir().unwrap();
         let path = directory.path().join("socket");
         let orders = Orders {
+            array: None,
             live: None,
             mpi: false,
             connected: false,

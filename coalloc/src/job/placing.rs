@@ -105,6 +105,7 @@ impl Job {
             hold,
             purpose,
             passed: vec![],
+            allocation: None,
         })
     }
 

@@ -8,6 +8,7 @@ use downbeat_schemas::{Ending, Outcome, Signal, Span, limits};
 use serde::{Deserialize, Serialize};
 
 use super::{Action, Part, Step};
+use crate::array::Holding;
 
 /// Time for a grant with no instant of its own to reach all of a part's nodes.
 const NODES_LEAD: Span = Span::from_millis(25);
@@ -23,6 +24,8 @@ pub(super) struct NodeState {
     /// The fence at which its ranks wait for the other nodes'.
     pub fence: Option<Fence>,
     pub ended: Option<Ending>,
+    /// In an array's allocation, from its first tally.
+    pub holding: Option<Box<Holding>>,
     used: Option<Consumption>,
     #[serde(skip)]
     pub has_probed: bool,
@@ -93,6 +96,7 @@ impl Part {
         if self.cause.is_some() {
             return step.tell(index, ToAgent::Stop);
         }
+        let lease = node.holding.as_ref().and_then(|holding| holding.on_its_way.clone());
         let (started, signals) = (node.started, std::mem::take(&mut node.undelivered));
         if let Some((_, grant)) = self.node_grants().find(|(it, _)| *it == index) {
             let start = (!started).then_some(ToAgent::Start(grant));
@@ -101,6 +105,7 @@ impl Part {
                 .into_iter()
                 .chain(pause)
                 .chain(self.fence.clone().map(ToAgent::Fence))
+                .chain(lease.map(ToAgent::Lease))
                 .chain(signals.into_iter().map(ToAgent::Signal));
             news.for_each(|message| step.tell(index, message));
         }
@@ -224,6 +229,9 @@ impl Part {
                 self.take_probed(index, membership, failure, step)
             }
             Entry::Fence(fence) if granted => self.reach_fence(index, fence, step),
+            Entry::Tally(tally) if granted && tally.is_within_limits() => {
+                self.take_tally(index, *tally, step)
+            }
             Entry::Started { at } if granted => {
                 node.started = true;
                 if self.started.is_none() {
@@ -254,6 +262,7 @@ impl Part {
             Entry::CheckedIn { .. }
             | Entry::Started { .. }
             | Entry::Fence(_)
+            | Entry::Tally(_)
             | Entry::Output(_) => self.misbehaved(step),
         }
     }

@@ -12,6 +12,7 @@
 mod agents;
 mod batch;
 mod exchange;
+mod leases;
 mod tenure;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use agents::NodeState;
 use batch::Batch;
 pub use batch::{Answer, Call};
 use downbeat_schemas::agent::{Numbered, ToAgent};
+use downbeat_schemas::array::{Lease, Tasks};
 use downbeat_schemas::batch::{Abilities, BatchId, BatchState};
 use downbeat_schemas::link::{Fence, Grant, Probe, Report};
 use downbeat_schemas::{Ending, Moment, Outcome, Signal, Span};
@@ -80,6 +82,8 @@ pub enum Event {
     Probe(Probe),
     Start(Grant),
     Fence(Fence),
+    /// The site has found it within what was signed, and unused.
+    Lease(Lease),
     Pause(bool),
     Signal(Signal),
     /// Its conductor wants that, or the site has found a reason not to start it.
@@ -106,6 +110,11 @@ pub enum Action {
     Call(Call),
     /// The next poll should not wait for the usual interval.
     PollSoon,
+    /// These tasks were leased, and never started.
+    Unused {
+        attempt: u32,
+        tasks: Tasks,
+    },
 }
 
 /// One event's circumstances, and the actions that it has caused so far.
@@ -160,6 +169,7 @@ impl Part {
             Event::Probe(probe) => self.probe(probe, step),
             Event::Fence(fence) => self.pass_fence(fence, step),
             Event::Start(grant) => self.start(grant, step),
+            Event::Lease(lease) => self.lend(lease, step),
             Event::Pause(paused) => self.pause(paused, step),
             Event::Signal(signal) => self.signal(signal, step),
             Event::Stop(outcome) => self.stop(outcome, false, step),

@@ -1,10 +1,11 @@
 //! The end of a round: store, then act.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use downbeat_coalloc::part::Action;
 use downbeat_schemas::agent::ToAgent;
+use downbeat_schemas::array::Tasks;
 use downbeat_schemas::link::{Event, Report};
 use downbeat_schemas::{Moment, PlacementId, Subject};
 use downbeat_store::{AttemptKey, Change, PartRow, Record, StoreError};
@@ -23,12 +24,15 @@ pub(super) struct Round {
     pub loose_reports: Vec<(Subject, PlacementId, Report)>,
     /// Attempts that were used up in this round, which the store does not know yet.
     pub started: HashSet<AttemptKey>,
+    /// The same for arrays' tasks.
+    pub leased: HashMap<AttemptKey, Tasks>,
 }
 
 impl Site {
     pub(super) async fn commit(&mut self) -> Result<(), StoreError> {
         let mut round = std::mem::take(&mut self.round);
         self.store_parts(&mut round)?;
+        self.store_unused_tasks(&mut round);
         self.store_reports(&mut round)?;
         self.around.store.insist(&round.changes).await?;
         for (id, action) in round.actions {
@@ -130,7 +134,7 @@ impl Site {
                         .and_modify(|entry| drop(entry.agents.remove(&node)));
                 }
             }
-            Action::Report { .. } => {}
+            Action::Report { .. } | Action::Unused { .. } => {}
         }
     }
 }

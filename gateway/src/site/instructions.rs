@@ -144,6 +144,7 @@ impl Site {
                 return self.report_unknown(conductor, id, Ending { outcome, ran: true });
             }
             (Instruction::Start(grant), true) => self.vet_start(&id, grant).await,
+            (Instruction::Lease(lease), true) => self.vet_lease(&id, lease).await,
             (Instruction::Confirm, true) => Event::Confirm,
             (Instruction::Commit, true) => Event::Commit,
             (Instruction::Press(presses), true) => {

@@ -5,6 +5,7 @@ mod calls;
 mod commit;
 mod disclosure;
 mod instructions;
+mod leases;
 mod links;
 mod liveness;
 mod load;
@@ -125,6 +126,7 @@ struct PartRecord {
     share: Share,
     /// Its job declares ports.
     has_ports: bool,
+    array: Option<leases::Extent>,
     needs: Needs,
     booking: Booking,
     secret: Secret,

@@ -3,6 +3,7 @@
 use downbeat_coalloc::part::{Event, Part};
 use downbeat_identity::random;
 use downbeat_schemas::agent::Secret;
+use downbeat_schemas::array::Allocation;
 use downbeat_schemas::link::{Grant, Placement, Purpose, Window};
 use downbeat_schemas::{Blob, Moment, Needs, Outcome, PlacementId, Span, Subject};
 use downbeat_store::{AttemptKey, Change, StoreError};
@@ -30,12 +31,13 @@ impl Site {
         admitted: Admitted,
     ) -> Result<(), Outcome> {
         let Admitted { owner, account, mandate, subjob, needs, .. } = admitted;
+        let array = super::leases::Extent::of(&mandate);
         let key = AttemptKey {
             owner,
             job: mandate.job,
             step: mandate.step.map(|step| step.name),
             subjob: share.subjob.clone(),
-            attempt: share.attempt,
+            attempt: share.allocation.map_or(share.attempt, |allocation| allocation.number),
         };
         self.check_unused(&key).await?;
         if self.parts.contains_key(id)
@@ -44,7 +46,7 @@ impl Site {
             return Err(refused(format!("placement {id} has been here before")));
         }
         let hold = HOLD + share.hold.min(mandate.description.longest_hold());
-        let mut booking = self.booking(conductor, &needs, hold)?;
+        let mut booking = self.booking(conductor, &needs, hold, share.allocation)?;
         let part = match &share.purpose {
             Purpose::Run => Part::new(subjob.ranks(share.count)),
             Purpose::RunWithin(reservation) => {
@@ -70,6 +72,7 @@ impl Site {
             arrived,
             share,
             has_ports: mandate.description.needs_relays(),
+            array,
             needs: Needs { walltime: Some(booking.walltime), ..needs },
             booking,
             secret: Secret(Blob(random::<32>().into())),
@@ -79,7 +82,13 @@ impl Site {
         Ok(())
     }
 
-    fn booking(&self, conductor: &Subject, needs: &Needs, hold: Span) -> Result<Booking, Outcome> {
+    fn booking(
+        &self,
+        conductor: &Subject,
+        needs: &Needs,
+        hold: Span,
+        allocation: Option<Allocation>,
+    ) -> Result<Booking, Outcome> {
         let config = &self.around.config;
         let cap = config.rule_for(conductor).and_then(|(_, rule)| rule.cap);
         if let Some(cap) = cap.filter(|cap| *cap < needs.total_cores()) {
@@ -92,6 +101,11 @@ impl Site {
         })?;
         let longest = queue.max_walltime.unwrap_or(Span::from_micros(i64::MAX));
         let walltime = needs.walltime.unwrap_or(config.default_walltime.min(longest));
+        let walltime = allocation.map_or(walltime, |Allocation { length, .. }| {
+            // With no `walltime`, a task gets half of its allocation at most.
+            let length = if needs.walltime.is_some() { length } else { length.max(walltime * 2) };
+            length.min(longest - MARGIN).max(walltime)
+        });
         let limit = (walltime + hold + MARGIN).min(longest);
         Ok(Booking { queue: queue.name.clone(), walltime, hold, limit, reservation: None })
     }
@@ -195,7 +209,7 @@ fn refused(detail: String) -> Outcome {
     Outcome::Refused { detail }
 }
 
-fn unreadable(error: StoreError) -> Outcome {
+pub(super) fn unreadable(error: StoreError) -> Outcome {
     tracing::error!(%error, "cannot read the store");
     Outcome::SiteFailure { detail: "the gatekeeper cannot read its store".into() }
 }

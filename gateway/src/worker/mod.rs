@@ -11,7 +11,8 @@ mod serve;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use downbeat_schemas::agent::{Contact, Numbered, Orders, Secret};
+use downbeat_schemas::agent::{ArrayOrders, Contact, Numbered, Orders, Secret};
+use downbeat_schemas::array::Array;
 use downbeat_schemas::batch::{
     BatchAction, BatchError, BatchId, BatchJob, BatchRequest, BatchState, ReservationRequest,
     Reserving, Slots, Tag,
@@ -218,6 +219,10 @@ impl Worker {
             directory: directory.path().into(),
             command: command.map(|word| word.to_string_lossy().into()).into(),
         };
+        let usual = self.config.default_walltime.min(booking.walltime / 2);
+        let walltime = admitted.subjob.walltime.unwrap_or(usual);
+        let array = admitted.mandate.description.array.clone();
+        let array = array.map(|array| ArrayOrders { array, walltime });
         let orders = Orders {
             mpi: admitted.mandate.description.mpi,
             connected: admitted.mandate.description.needs_direct_paths(),
@@ -225,7 +230,11 @@ impl Worker {
             job: admitted.mandate.job,
             site: self.config.name.clone(),
             placement: name.placement,
-            walltime: admitted.subjob.walltime.unwrap_or(booking.walltime),
+            walltime: match &array {
+                Some(_) => booking.walltime.min(Array::longest_allocation(walltime)),
+                None => admitted.subjob.walltime.unwrap_or(booking.walltime),
+            },
+            array,
             subjob: program::as_run_here(admitted.subjob, &self.config),
             hold: booking.hold,
             shell: self.config.batch.shell().into(),

@@ -1,6 +1,7 @@
 //! A job in full form: every default applied and every subjob spelt out. This is what is signed.
 
 mod files;
+mod array;
 mod requirements;
 mod validate;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use validate::Flaw;
 
 use crate::files::{FilePath, InputFile, OutputFile};
+use crate::array::Array;
 use crate::live::TerminalSize;
 use crate::workflow::Step;
 use crate::{JobId, Mail, Moment, OsText, PortName, SiteName, Size, Span, Speed, SubjobName};
@@ -64,6 +66,9 @@ pub struct Description {
     /// The broker's queue. A subjob's `queue` is its site's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grid_queue: Option<String>,
+    /// Runs its one subjob once for each task. `walltime` and `retries` are then each task's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub array: Option<Array>,
     /// How often the job may be started again after a start that did not succeed.
     #[serde(default)]
     pub retries: u32,

@@ -14,9 +14,9 @@ pub struct Flaw {
     pub problem: String,
 }
 
-type Checked = Result<(), Flaw>;
+pub(super) type Checked = Result<(), Flaw>;
 
-fn require(field: &str, holds: bool, problem: impl FnOnce() -> String) -> Checked {
+pub(super) fn require(field: &str, holds: bool, problem: impl FnOnce() -> String) -> Checked {
     if holds { Ok(()) } else { Err(Flaw { path: vec![field.into()], problem: problem() }) }
 }
 
@@ -43,6 +43,7 @@ impl Description {
         duration("walltime", self.walltime)?;
         duration("barrier_timeout", self.barrier_timeout)?;
         self.validate_timing()?;
+        self.validate_array()?;
         self.validate_terminal()?;
         require("mail", self.mail.iter().all(|it| it.to.len() <= limits::MAIL_ADDRESSES), || {
             format!("it goes to at most {} addresses", limits::MAIL_ADDRESSES)

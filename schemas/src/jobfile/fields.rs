@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use super::tree::{Entry, Node, Value};
-use super::vocabulary::{UNSUPPORTED, fold, meant};
+use super::vocabulary::{fold, meant};
 use super::{Clock, Problem, Read, Settings, files, values};
+use crate::array::Array;
 use crate::live::TerminalSize;
 use crate::{Mail, SiteOverride, Split};
 
@@ -21,6 +22,7 @@ const HABITS: &[&str] =
     &["sites", "retries", "barrier_timeout", "idle_budget", "grid_queue", "mail", "labels"];
 /// About one whole job.
 const OCCASION: &[&str] = &[
+    "array",
     "start_after",
     "deadline",
     "reserve",
@@ -48,6 +50,7 @@ pub enum Level {
     Input,
     Output,
     Tree,
+    Array,
 }
 
 impl Level {
@@ -71,6 +74,7 @@ impl Level {
             Self::Input => vec!["from", "to", "tree"],
             Self::Output => vec!["from", "to", "optional"],
             Self::Tree => vec!["manifest", "files", "bytes"],
+            Self::Array => vec!["range", "lines", "table", "max_running"],
         }
     }
 
@@ -87,6 +91,7 @@ impl Level {
             Self::Input => "an input",
             Self::Output => "an output",
             Self::Tree => "`tree`",
+            Self::Array => "`array`",
         }
     }
 
@@ -94,15 +99,12 @@ impl Level {
         let (word, here) = (fold(&entry.name), self.fields());
         let written: String = entry.name.chars().take(40).collect();
         let anywhere =
-            [&Self::Job.fields(), &Self::Profile.fields(), OF_A_STEP, UNSUPPORTED].concat();
+            [&Self::Job.fields(), &Self::Profile.fields(), OF_A_STEP].concat();
         let exists = anywhere.contains(&word.as_str());
         let guess = if exists { None } else { meant(&word, &here) };
         let known = format!("{} has the fields {}", self.noun(), here.join(", "));
         entry.key.problem(match (guess, meant(&word, &anywhere)) {
             (Some(field), _) => format!("unknown field `{written}`; did you mean `{field}`?"),
-            (_, Some(field)) if UNSUPPORTED.contains(&field) => {
-                format!("`{written}` is not supported by this version of Downbeat")
-            }
             (_, Some(field))
                 if matches!(self, Self::Subjob) && [HABITS, OCCASION].concat().contains(&field) =>
             {
@@ -198,6 +200,7 @@ impl<'tree> Fields<'tree> {
     pub fn job_settings(&self, clock: &Clock) -> Read<Settings> {
         let moment = |node| values::moment(node, clock);
         Ok(Settings {
+            array: self.get("array", array)?,
             start_after: self.get("start_after", moment)?,
             deadline: self.get("deadline", moment)?,
             reserve: self.get("reserve", values::reserve)?.unwrap_or_default(),
@@ -220,6 +223,18 @@ impl<'tree> Fields<'tree> {
             Fields::of(node, level)?.settings()?;
         Ok(SiteOverride { project, queue, command, setup, native, batch_reservation })
     }
+}
+
+/// Its fields, or its range alone.
+fn array(node: &Node) -> Read<Array> {
+    let Value::Map(_) = node.value else { return values::parsed(node) };
+    let fields = Fields::of(node, Level::Array)?;
+    Ok(Array {
+        range: fields.get("range", values::parsed)?,
+        lines: fields.get("lines", values::parsed)?,
+        table: fields.get("table", values::parsed)?,
+        max_running: fields.get("max_running", values::number)?,
+    })
 }
 
 /// `{max_sites: 3}`, or the number alone.

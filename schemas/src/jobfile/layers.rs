@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Profile, files};
 use crate::files::{InputFile, OutputFile};
+use crate::array::Array;
 use crate::live::TerminalSize;
 use crate::{
     Command, Description, Flaw, Launch, Mail, Moment, OsText, PortName, Reserve, Role, SiteName,
@@ -49,6 +50,7 @@ pub struct Settings {
     pub barrier_timeout: Option<Span>,
     pub idle_budget: Option<Span>,
     pub grid_queue: Option<String>,
+    pub array: Option<Array>,
     pub start_after: Option<Moment>,
     pub deadline: Option<Moment>,
     pub reserve: Reserve,
@@ -97,6 +99,7 @@ pub fn describe_parts(
     description.barrier_timeout = job.barrier_timeout.or(defaults.barrier_timeout);
     description.idle_budget = job.idle_budget.or(defaults.idle_budget);
     description.grid_queue = job.grid_queue.or_else(|| defaults.grid_queue.clone());
+    description.array = job.array;
     description.start_after = job.start_after;
     description.deadline = job.deadline;
     description.reserve = job.reserve;

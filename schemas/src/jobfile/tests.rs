@@ -128,9 +128,6 @@ fn a_misspelt_field_gets_the_right_suggestion() {
     }
     refused("colour: red", "colour", "a job has the fields name, command");
     refused("subjobs: [{command: a, retries: 1}]", "retries", "move it to the top level");
-    for field in vocabulary::UNSUPPORTED {
-        refused(&format!("command: a\n{field}: 1"), field, "not supported by this version");
-    }
 }
 
 #[test]

@@ -35,15 +35,17 @@ const SYNONYMS: &[(&str, &[&str])] = &[
     ("start_after", &["start", "begin", "start_time", "start_at", "not_before", "earliest_start"]),
     ("deadline", &["end", "end_time", "due", "finish_by", "not_after"]),
     ("hold_barrier", &["hold"]),
+    ("array", &["sweep", "job_array", "foreach"]),
+    ("range", &["indices", "tasks", "ids"]),
+    ("lines", &["each_line", "list", "file"]),
+    ("table", &["csv", "rows", "parameters"]),
+    ("max_running", &["limit", "max", "throttle", "concurrency", "at_once", "parallel"]),
     ("max_sites", &["max"]),
     ("subjobs", &["jobs", "parts", "components"]),
     ("steps", &["stages", "workflow", "dag"]),
     ("after", &["needs", "depends", "depends_on", "dependencies", "parents", "requires"]),
     ("url", &["server", "broker"]),
 ];
-
-/// Fields of the job format that this version cannot run.
-pub const UNSUPPORTED: &[&str] = &["array"];
 
 /// A field's name, whatever its letter case and the separator of its words.
 pub fn fold(name: &str) -> String {

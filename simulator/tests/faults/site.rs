@@ -147,6 +147,7 @@ impl World {
             }
             Instruction::Probe(probe) => Event::Probe(probe),
             Instruction::Fence(fence) => Event::Fence(fence),
+            Instruction::Lease(lease) => Event::Lease(lease),
             Instruction::Pause(paused) => Event::Pause(paused),
             Instruction::Signal(signal) => Event::Signal(signal),
             Instruction::Stop => Event::Stop(Outcome::Stopped),

@@ -244,7 +244,7 @@ impl<'a> Downbeat<'a> {
                 Action::Tell { message: ToAgent::Stop, .. } => {
                     self.exit(id, Outcome::Stopped, grid)
                 }
-                Action::Tell { .. } | Action::PollSoon => {}
+                Action::Tell { .. } | Action::PollSoon | Action::Unused { .. } => {}
                 Action::Call(call) => self.call(id, call, grid),
             }
         }

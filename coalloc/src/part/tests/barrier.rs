@@ -13,6 +13,7 @@ fn ready(nodes: u32) -> Scene {
 fn aged(age: u8) -> (PlacementId, Share) {
     let share = Share {
         passed: vec![],
+        allocation: None,
         subjob: "main".parse().unwrap(),
         attempt: 1,
         count: 2,
