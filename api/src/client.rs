@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use downbeat_identity::{Credential, Trust};
+use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
 use downbeat_schemas::{Control, Envelope, JobStatus, SiteStatus, Subject, Update, limits};
 use http_body_util::{BodyExt, Full};
@@ -99,6 +100,15 @@ impl Client {
 
     pub async fn explain(&self, job: &str) -> Result<Explanation, ApiError> {
         self.get(&format!("{}/explanation", job_path(job)?)).await
+    }
+
+    pub async fn failed_tasks(
+        &self,
+        job: &str,
+        after: Option<u32>,
+    ) -> Result<Vec<FailedTasks>, ApiError> {
+        let query = query_string(&crate::jobs::TaskPage { after })?;
+        self.get(&format!("{}/failed-tasks?{query}", job_path(job)?)).await
     }
 
     pub async fn schedule(&self) -> Result<Schedule, ApiError> {

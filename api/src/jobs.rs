@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use downbeat_identity::Peer;
+use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
 use downbeat_schemas::{Control, Envelope, JobState, JobStatus, Label, Moment, SiteStatus, Update};
 use futures_util::stream::BoxStream;
@@ -53,6 +54,15 @@ pub trait JobApi: Send + Sync + 'static {
 
     async fn explain(&self, caller: &Peer, job: &str) -> Result<Explanation, ApiError>;
 
+    /// A page of an array's tasks that did not succeed: the entries whose highest index is over
+    /// `after`, in that order.
+    async fn failed_tasks(
+        &self,
+        caller: &Peer,
+        job: &str,
+        after: Option<u32>,
+    ) -> Result<Vec<FailedTasks>, ApiError>;
+
     /// Other users' jobs are in it, without their ids.
     async fn schedule(&self, caller: &Peer) -> Result<Schedule, ApiError>;
 
@@ -101,6 +111,13 @@ impl JobQuery {
     pub fn page_size(&self) -> u32 {
         self.limit.unwrap_or(100).min(Self::MOST)
     }
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TaskPage {
+    /// The highest index in the last entry of the page before. An empty page is the last.
+    pub after: Option<u32>,
 }
 
 /// Shapes a stream of updates. A complete stream ends with a status, after all output; with `wait`,

@@ -36,6 +36,7 @@ pub enum Goal {
     MedianUnder(f64),
     P99Under(f64),
     RatioAtMost(f64),
+    RatioAtLeast(f64),
 }
 
 #[derive(Serialize)]
@@ -85,6 +86,7 @@ impl Row {
             Goal::MedianUnder(limit) => Some(self.downbeat.median < limit),
             Goal::P99Under(limit) => self.downbeat.p99.map(|p99| p99 < limit),
             Goal::RatioAtMost(limit) => self.ratio.map(|ratio| ratio <= limit),
+            Goal::RatioAtLeast(limit) => self.ratio.map(|ratio| ratio >= limit),
         };
         self.goals.push(Verdict { goal, met });
         self
@@ -131,6 +133,7 @@ impl fmt::Display for Verdict {
             Goal::MedianUnder(limit) => write!(f, "< {limit}: {met}"),
             Goal::P99Under(limit) => write!(f, "p99 < {limit}: {met}"),
             Goal::RatioAtMost(limit) => write!(f, "ratio ≤ {limit}: {met}"),
+            Goal::RatioAtLeast(limit) => write!(f, "ratio ≥ {limit}: {met}"),
         }
     }
 }

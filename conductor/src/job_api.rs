@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use downbeat_api::{ApiError, EventStream, Follow, JobApi, JobQuery, UpdateStream};
 use downbeat_identity::{Peer, verify_envelope};
+use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
 use downbeat_schemas::{Control, Envelope, JobStatus, Moment, SiteStatus};
 use downbeat_store::{Search, Tag};
@@ -106,6 +107,16 @@ impl JobApi for Conductor {
         let mandate = envelope.map_err(unavailable)?.and_then(|it| it.unverified_mandate().ok());
         let mandate = mandate.ok_or_else(|| no_such(job))?;
         self.consult(move |desk| desk.explain(&found, mandate)).await
+    }
+
+    async fn failed_tasks(
+        &self,
+        caller: &Peer,
+        job: &str,
+        after: Option<u32>,
+    ) -> Result<Vec<FailedTasks>, ApiError> {
+        let ticket = self.find(caller, job).await?.job.ticket;
+        self.store.failed_tasks(&ticket, after).await.map_err(unavailable)
     }
 
     async fn schedule(&self, caller: &Peer) -> Result<Schedule, ApiError> {

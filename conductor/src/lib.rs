@@ -4,6 +4,7 @@
 //! A broker is a conductor with many sites. A gatekeeper has one too, linked to its own site, for
 //! the jobs that users hand to it directly. They differ only in their [`Dispatcher`].
 
+mod allocations;
 mod case;
 mod desk;
 mod dispatch;

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{Passed, Results};
 use crate::array::{Allocation, Lease, Tally};
+use crate::files::{Passed, Results};
 use crate::live::Live;
 use crate::usage::Bill;
 use crate::{

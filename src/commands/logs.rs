@@ -19,8 +19,8 @@ pub struct Args {
     /// Print their standard error instead
     #[arg(long)]
     stderr: bool,
-    /// Only the process with this rank
-    #[arg(long, value_name = "N")]
+    /// Only the process with this rank or, in an array, the task with this index
+    #[arg(long, visible_alias = "task", value_name = "N")]
     rank: Option<u32>,
     #[command(flatten)]
     server: Server,
@@ -38,7 +38,7 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         let job = session.job(&args.id).await?;
         let ranks: u64 = job.subjobs.iter().map(|part| u64::from(part.count)).sum();
         ensure!(
-            args.rank.is_none_or(|rank| u64::from(rank) < ranks),
+            job.array.is_some() || args.rank.is_none_or(|rank| u64::from(rank) < ranks),
             "job {} has no such rank; its ranks count from 0, and are below {ranks}",
             job.id
         );

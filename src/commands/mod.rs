@@ -34,7 +34,7 @@ use downbeat_schemas::Control;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    Run(run::Args),
+    Run(Box<run::Args>),
     Submit(submit::Args),
     Check(check::Args),
     Convert(convert::Args),
@@ -78,7 +78,7 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> miette::Result<ExitCode> {
         match self {
-            Self::Run(args) => run::run(args),
+            Self::Run(args) => run::run(*args),
             Self::Submit(args) => submit::run(args),
             Self::Check(args) => check::run(args),
             Self::Convert(args) => convert::run(args),

@@ -11,10 +11,11 @@ use downbeat_schemas::{
 };
 use miette::{Result, bail};
 
+use crate::arrays::ArrayOptions;
 use crate::client::{Follower, Relay, Server, Unwanted, is_unstarted};
 use crate::job_files;
 use crate::requests::{Requests, moment, refusal};
-use crate::terminal::{Format, jobs, note};
+use crate::terminal::{Format, note_end};
 
 /// Run a command on the grid, stream its output, and exit with its status
 ///
@@ -26,6 +27,8 @@ use crate::terminal::{Format, jobs, note};
 pub struct Args {
     #[command(flatten)]
     requests: Requests,
+    #[command(flatten)]
+    array: ArrayOptions,
     /// Set a variable; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(variable))]
     env: Vec<(String, OsText)>,
@@ -84,6 +87,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let settings = Settings {
         command: Some(Command::Program(words.collect())),
         env: args.env.into_iter().collect(),
+        array: args.array.into_array(),
         directory: args.directory,
         name: args.name,
         launch: args.once.then_some(Launch::Once),
@@ -121,6 +125,9 @@ async fn stream(
     while let Some(update) = follower.next().await? {
         match &update {
             Update::Status(job) if is_pending(job) && !format.json => follower.progress.show(job),
+            Update::Status(job) if job.array.is_some() && !job.state.is_final() && !format.json => {
+                follower.progress.show(job)
+            }
             _ => follower.progress.clear(),
         }
         let to = match &update {
@@ -134,7 +141,7 @@ async fn stream(
             && job.state.is_final()
         {
             if job.state != JobState::Done {
-                note(jobs::summary(&job));
+                note_end(&job);
             }
             return match written {
                 Err(error) if error.kind() != ErrorKind::BrokenPipe => {

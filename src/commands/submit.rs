@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::client::{Follower, Server, exit_code};
 use crate::job_files;
 use crate::requests::Requests;
-use crate::terminal::{Format, escaped, failure, jobs, note, planning};
+use crate::terminal::{Format, escaped, failure, jobs, note, note_end, planning};
 
 /// Sign and submit job files, and print their ids
 ///
@@ -92,7 +92,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if args.wait {
             for job in accepted {
                 let job = Follower::outcome(&session.client, job).await?;
-                note(jobs::summary(&job));
+                note_end(&job);
                 succeeded &= job.state == JobState::Done;
             }
         }

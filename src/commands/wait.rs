@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use downbeat_schemas::JobState;
 
 use crate::client::{Follower, Server, exit_code};
-use crate::terminal::{Format, jobs, note, times};
+use crate::terminal::{Format, arrays, jobs, note, print, times};
 
 /// Wait for jobs to end, and exit with 0 only if all are done
 #[derive(clap::Args)]
@@ -26,6 +26,9 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
             }
             let job = Follower::outcome(&session.client, job).await?;
             args.format.print(&job, || jobs::summary(&job))?;
+            if let Some(failures) = arrays::failures(&job).filter(|_| !args.format.json) {
+                print(failures)?;
+            }
             all_done &= job.state == JobState::Done;
         }
         Ok(exit_code(all_done))

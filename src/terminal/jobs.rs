@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use downbeat_schemas::{Forecast, JobStatus, Moment, Span, SubjobState, SubjobStatus};
 
-use super::{Table, escaped, times};
+use super::{Table, arrays, escaped, times};
 
 /// A cell that may be empty.
 pub fn or_blank(value: Option<impl Display>) -> String {
@@ -60,6 +60,7 @@ pub fn details(job: &JobStatus) -> String {
         ("owner", job.owner.to_string()),
         ("state", job.state.to_string()),
         ("reason", or_blank(job.reason.as_ref())),
+        ("tasks", or_blank(job.array.as_ref().map(arrays::counts))),
         ("exit code", or_blank(job.exit_code)),
         ("submitted", ago(job.submitted, now)),
         ("starts", or_blank(job.forecast.map(|it| forecast(it, now)))),
@@ -72,7 +73,8 @@ pub fn details(job: &JobStatus) -> String {
     let headings =
         ["SUBJOB", "SITE", "STATE", "COUNT", "BATCH ID", "NODES", "STARTS", "RAN", "REASON"];
     let parts = Table::new(headings, job.subjobs.iter().map(|part| part_row(part, now)));
-    format!("{facts}\n\n{parts}")
+    let failures = or_blank(arrays::failures(job).map(|table| format!("\n\n{table}")));
+    format!("{facts}\n\n{parts}{failures}")
 }
 
 /// A line for each fact that has a value.

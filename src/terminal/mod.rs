@@ -1,5 +1,6 @@
 //! What the user sees. Results go to standard output, and all else to standard error.
 
+pub mod arrays;
 pub mod jobs;
 pub mod planning;
 mod progress;
@@ -47,6 +48,14 @@ pub fn print(line: impl Display) -> Result<()> {
 pub fn note(text: impl Display) {
     // Where standard error is closed, there is nobody left to tell.
     let _ = io::stderr().write_all(format!("downbeat: {}\n", escaped(text)).as_bytes());
+}
+
+/// Tells the user how a job has ended and, for an array, which tasks failed.
+pub fn note_end(job: &downbeat_schemas::JobStatus) {
+    note(jobs::summary(job));
+    if let Some(failures) = arrays::failures(job) {
+        let _ = io::stderr().write_all(format!("{failures}\n").as_bytes());
+    }
 }
 
 /// Others' text as one line that cannot drive a terminal, or reorder what stands beside it.

@@ -5,10 +5,11 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use downbeat_schemas::JobStatus;
+use downbeat_schemas::array::ArrayStatus;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::jobs::{or_blank, summary};
-use super::{escaped, note, times};
+use super::{arrays, escaped, note, times};
 
 /// More subjobs than this would scroll off a small terminal.
 const SUBJOBS_SHOWN: usize = 12;
@@ -22,6 +23,9 @@ impl Progress {
         if !io::stderr().is_terminal() {
             return;
         }
+        if let Some(array) = job.array.as_ref().filter(|_| job.started.is_some()) {
+            return self.show_tasks(job, array);
+        }
         let mut lines = vec![summary(job)];
         lines.extend(job.window.map(|window| format!("    booked {}", times::window(window))));
         lines.extend(job.subjobs.iter().take(SUBJOBS_SHOWN).map(|part| {
@@ -30,6 +34,20 @@ impl Progress {
             escaped(format!("    {} {}{site}{reason}", part.name, part.state))
         }));
         self.0.get_or_insert_with(spinner).set_message(lines.join("\n"));
+    }
+
+    /// One bar for all tasks, wherever they run.
+    fn show_tasks(&mut self, job: &JobStatus, array: &ArrayStatus) {
+        if self.0.as_ref().is_some_and(|spinner| spinner.length().is_none()) {
+            self.clear();
+        }
+        let bar = self.0.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{bar:24.cyan} {percent:>3}% {wide_msg}");
+            let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+            ProgressBar::new(array.total.into()).with_style(style)
+        });
+        bar.set_position(u64::from(array.done) + u64::from(array.failed));
+        bar.set_message(format!("{}; {}", arrays::counts(array), summary(job)));
     }
 
     /// A note that the live view does not draw over.

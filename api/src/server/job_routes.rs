@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
+use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
 use downbeat_schemas::{Control, JobStatus, SiteStatus, Update};
 
@@ -10,6 +11,7 @@ use super::extract::{Named, Options, Payload};
 use super::routes::{Answer, Api, Routes};
 use super::streams::Lines;
 use crate::jobs::Submission;
+use crate::jobs::TaskPage;
 use crate::{ApiError, Follow, JobQuery};
 
 pub(super) fn routes() -> Routes {
@@ -24,6 +26,7 @@ pub(super) fn routes() -> Routes {
         .get("/v1/jobs/{job}/updates", "Output and changes of state", updates)
         .get("/v1/jobs/{job}/explanation", "Why a job waits, and why it has its sites", explain)
         .post("/v1/dry-runs", "What would become of a job; nothing is stored", dry_run)
+        .get("/v1/jobs/{job}/failed-tasks", "The tasks of an array that did not succeed", failed)
         .get("/v1/schedule", "What runs and waits at each site", schedule)
         .get("/v1/policy", "The broker's queues and their policies", policies)
         .post("/v1/policy", "Switch policy, as an admin", switch_policy)
@@ -63,6 +66,15 @@ async fn status(
     Named(job): Named<String>,
 ) -> Answer<JobStatus> {
     api.jobs.status(&caller, &job).await.map(Json)
+}
+
+async fn failed(
+    State(api): State<Api>,
+    Caller(caller): Caller,
+    Named(job): Named<String>,
+    Options(page): Options<TaskPage>,
+) -> Answer<Vec<FailedTasks>> {
+    api.jobs.failed_tasks(&caller, &job, page.after).await.map(Json)
 }
 
 async fn envelope(

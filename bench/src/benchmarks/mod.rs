@@ -1,5 +1,6 @@
 //! A file for each benchmark.
 
+mod array;
 mod backlog;
 mod commands;
 mod memory;
@@ -20,6 +21,7 @@ use crate::{Options, Result};
 pub enum Benchmark {
     RoundTrip,
     Throughput,
+    Array,
     Memory,
     Spread,
     SpreadWan,
@@ -39,6 +41,7 @@ impl Benchmark {
         match self {
             Self::RoundTrip => round_trip::run(options, report).await,
             Self::Throughput => throughput::run(options, report).await,
+            Self::Array => array::run(options, report).await,
             Self::Memory => memory::run(options, report).await,
             Self::Spread => spread::run(options, report).await,
             Self::SpreadWan => spread_wan::run(options, report).await,

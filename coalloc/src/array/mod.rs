@@ -9,6 +9,7 @@ mod holding;
 mod supply;
 #[cfg(test)]
 mod tests;
+mod view;
 
 use std::collections::BTreeMap;
 
@@ -21,6 +22,7 @@ pub(crate) use holding::Holding;
 use serde::{Deserialize, Serialize};
 use supply::Standing;
 pub use supply::{Offer, Request};
+pub use view::View;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sweep {
@@ -82,13 +84,13 @@ pub enum Action {
 }
 
 impl Sweep {
-    pub fn new(array: &Array, description: &Description, has_outputs: bool) -> Self {
+    pub fn new(array: &Array, description: &Description) -> Self {
         let mut pending = ByAttempt::default();
         pending.add(1, &(0..array.tasks()).into());
         Self {
             attempts: description.retries.saturating_add(1),
             width: array.width(),
-            has_outputs,
+            has_outputs: description.subjobs.iter().any(|subjob| !subjob.outputs.is_empty()),
             pending,
             allocations: BTreeMap::new(),
             opened: 0,

@@ -14,7 +14,7 @@ const MINUTE: Span = Span::from_minutes(1);
 fn sweep(array: &str, retries: u32, has_outputs: bool) -> (Sweep, Indices) {
     let array: Array = array.parse().unwrap();
     let description = Description { retries, ..Description::default() };
-    (Sweep::new(&array, &description, has_outputs), array.range.unwrap())
+    (Sweep { has_outputs, ..Sweep::new(&array, &description) }, array.range.unwrap())
 }
 
 fn offer(site: &str, free: u32) -> Offer {

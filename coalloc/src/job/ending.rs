@@ -138,7 +138,9 @@ impl Job {
                     !self.is_reservation_made() && there.all(|(_, part)| part.has_alternative)
                 }
                 Phase::Granted => {
-                    self.attempt < self.terms.attempts || there.all(|(it, _)| !self.is_vital(it))
+                    self.is_expendable
+                        || self.attempt < self.terms.attempts
+                        || there.all(|(it, _)| !self.is_vital(it))
                 }
                 _ => true,
             }

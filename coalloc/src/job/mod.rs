@@ -52,6 +52,10 @@ pub struct Job {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steps: Option<StepCounts>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub array: Option<Box<crate::array::View>>,
+    /// Its parent may run its work again, so a silent site need not be waited for.
+    pub is_expendable: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     parent: Option<Box<Parent>>,
     terms: Terms,
     phase: Phase,
@@ -120,6 +124,8 @@ impl Job {
             groups: Box::default(),
             submitted: now,
             steps: None,
+            array: None,
+            is_expendable: false,
             parent: delegates.then(Box::default),
             phase: if delegates { Phase::Delegating } else { Phase::Waiting },
             attempt: 1,

@@ -57,8 +57,11 @@ impl Job {
             started: self.parts().filter_map(|part| part.started).min().or(first_child),
             ended,
             results_until: self.results().map(|(_, results)| results.kept_until).min(),
-            array: None,
-            subjobs: self.members.iter().map(|member| member.status(self.has_ended())).collect(),
+            array: self.array.as_ref().map(|view| view.status.clone()),
+            subjobs: match &self.array {
+                Some(view) => view.allocations.values().cloned().collect(),
+                None => self.members.iter().map(|member| member.status(self.has_ended())).collect(),
+            },
             progress: self.steps,
             steps: vec![],
         }

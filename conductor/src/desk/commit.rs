@@ -108,6 +108,7 @@ impl Desk {
         let clock = link.sender.clock();
         let instruction = match order {
             Order::Place(mut share) => {
+                share.allocation = self.allocation_terms(&placement.ticket);
                 if let Purpose::Reserve(Window { start, end }) = &mut share.purpose {
                     (*start, *end) = (clock.to_peer(*start), clock.to_peer(*end));
                 }

@@ -36,6 +36,8 @@ pub(super) struct Family {
 
 pub(super) enum Machine {
     Workflow(Box<Workflow>),
+    /// Its machine is stored, so it is in the job's record.
+    Array,
 }
 
 /// The parents that are due a turn, each with the children that have changed.
@@ -45,6 +47,7 @@ impl Family {
     pub fn of(signed: &Signed, envelope: &Envelope) -> Option<Box<Self>> {
         let machine = match &signed.description {
             it if it.is_workflow() => Machine::Workflow(Workflow::new(it, envelope).into()),
+            it if it.array.is_some() => Machine::Array,
             _ => return None,
         };
         Some(Box::new(Self { envelope: envelope.clone(), children: BTreeSet::new(), machine }))
@@ -54,6 +57,7 @@ impl Family {
     fn envelope_for(&self, number: u32) -> Option<Envelope> {
         match &self.machine {
             Machine::Workflow(workflow) => workflow.excerpts.step(number as usize),
+            Machine::Array => Some(self.envelope.clone()),
         }
     }
 }
@@ -70,23 +74,14 @@ impl Desk {
             let children = children.into_iter().collect();
             match entry.and_then(|entry| Some(&entry.family.as_ref()?.machine)) {
                 Some(Machine::Workflow(_)) => self.attend_workflow(&parent, children),
+                Some(Machine::Array) => self.attend_array(&parent, children),
                 None => {}
             }
         }
     }
 
     /// Makes a child, which is planned as `description` if there is one.
-    pub(super) fn spawn(
-        &mut self,
-        parent: &Ticket,
-        number: u32,
-        envelope: Envelope,
-        description: Option<Description>,
-    ) -> Option<Ticket> {
-        self.spawn_with(parent, number, envelope, description, |_, _| {})
-    }
-
-    /// The same, with a say in the child before any dispatcher sees it.
+    /// `adjust` has a say in it before any dispatcher sees it.
     pub(super) fn spawn_with(
         &mut self,
         parent: &Ticket,
@@ -172,6 +167,7 @@ impl Desk {
         family.envelope = envelope.clone();
         match &mut family.machine {
             Machine::Workflow(workflow) => workflow.renew(envelope),
+            Machine::Array => {}
         }
         for child in self.children_of(parent) {
             let number = self.jobs.get(&child).and_then(|it| Some(it.record.kin.as_ref()?.number));

@@ -1,6 +1,7 @@
 //! The one task that changes jobs. Each round it takes all the inputs that have come, steps the
 //! machines, commits once, and only then answers and sends.
 
+mod arrays;
 mod bulletin;
 mod commit;
 mod family;
@@ -16,6 +17,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use bulletin::Bulletin;
 use commit::{Continuation, Round};
 use downbeat_api::ApiError;
+use downbeat_coalloc::array::Sweep;
 use downbeat_coalloc::job::{Action, Event, Job};
 use downbeat_schemas::link::Cursor;
 use downbeat_schemas::{
@@ -70,11 +72,13 @@ pub(crate) struct JobRecord {
     pub printed: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kin: Option<Box<Kin>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<Box<Sweep>>,
 }
 
 impl JobRecord {
     pub fn new(job: Job) -> Self {
-        Self { job, printed: 0, kin: None }
+        Self { job, printed: 0, kin: None, sweep: None }
     }
 }
 
@@ -236,6 +240,7 @@ impl Desk {
         if self.next_sweep <= now || self.next_sweep - now > SWEEP_EVERY {
             self.next_sweep = now + SWEEP_EVERY;
             self.sweep_silent_sites(now);
+            self.rouse_arrays(None);
         }
     }
 

@@ -54,6 +54,9 @@ impl Desk {
         let job = Job::new(ticket.clone(), owner.clone(), mandate, submitted);
         let signed = Signed::of(mandate.clone(), &mut self.site_lists);
         let case = Case { job: &job, signed: &signed };
+        if mandate.description.array.is_some() {
+            return self.admit_array(ticket, &job, mandate).map(|()| (job, signed));
+        }
         if mandate.description.is_workflow() {
             return self.admit_steps(ticket, owner, mandate).map(|()| (job, signed));
         }

@@ -29,6 +29,7 @@ impl Desk {
                     (Some(subject), Some((now, *view)), None);
                 site.link = Ok(link);
                 self.tell_jobs_at(name, job::Event::LinkUp);
+                self.rouse_arrays(Some(name));
                 self.rouse_workflows();
             }
             SiteNews::Down { reason } => {
@@ -87,6 +88,9 @@ impl Desk {
         match heard.report {
             Report::Output(output) if job.listens_to(&heard.site, heard.serial) => {
                 self.print(&ticket, attempt, output)
+            }
+            Report::Tally(tally) if job.listens_to(&heard.site, heard.serial) => {
+                self.take_tally(&ticket, &tally);
             }
             _ => self.step(&ticket, job::Event::Reported(heard)),
         }

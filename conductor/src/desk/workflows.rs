@@ -120,6 +120,7 @@ impl Entry {
     fn workflow(&mut self) -> Option<(&mut Workflow, &Signed, &mut Job)> {
         match &mut self.family.as_mut()?.machine {
             Machine::Workflow(workflow) => Some((workflow, &self.signed, &mut self.record.job)),
+            Machine::Array => None,
         }
     }
 }

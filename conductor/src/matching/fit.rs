@@ -72,7 +72,7 @@ pub fn largest(limit: u32, holds: impl Fn(u32) -> bool) -> u32 {
 
 /// Fails if the site can never run so many of the subjob's processes. A site that does not show
 /// itself gets the benefit of the doubt.
-fn is_closed(
+pub(crate) fn is_closed(
     case: Case,
     subjob: &Subjob,
     count: u32,

@@ -6,6 +6,7 @@ mod packing;
 use downbeat_coalloc::approach::{self, Prospect};
 use downbeat_coalloc::job::{Choice, Member, Plan};
 use downbeat_schemas::{Moment, Reserve, Role, SiteName, Span};
+pub(crate) use fit::is_closed;
 pub use fit::{Fit, judge, largest};
 pub use packing::cover;
 

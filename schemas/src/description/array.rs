@@ -13,13 +13,21 @@ impl Description {
         holds(!(has_row_zero && array.file().is_some()), "a file's rows count from 1")?;
         holds(array.max_running != Some(0), "`max_running` must be 1 or more")?;
         let [subjob] = self.subjobs.as_slice() else {
-            return holds(false, "an array runs one command; leave out `subjobs`");
+            return holds(
+                false,
+                "an array runs one command, with no `subjobs` or `steps`; a step may be an array",
+            );
         };
         holds(
             subjob.count == 1,
             "each task is one process, so leave out `count`: `cores` makes a task wider, and \
              `max_running` says how many run at once",
         )?;
+        let is_brought = |path: &str| {
+            let mut names = subjob.inputs.iter().filter_map(|input| input.name());
+            path.parse().is_ok_and(|path| names.any(|name| name.covers(&path)))
+        };
+        holds(array.file().is_none_or(|(path, _)| is_brought(path)), "its file is not an input")?;
         let books = matches!(self.reserve, Reserve::Always | Reserve::Only);
         let conflicts = [
             ("mpi", self.mpi),

@@ -1,7 +1,7 @@
 //! A job in full form: every default applied and every subjob spelt out. This is what is signed.
 
-mod files;
 mod array;
+mod files;
 mod requirements;
 mod validate;
 
@@ -11,8 +11,8 @@ pub use requirements::{Traits, Unmet};
 use serde::{Deserialize, Serialize};
 pub use validate::Flaw;
 
-use crate::files::{FilePath, InputFile, OutputFile};
 use crate::array::Array;
+use crate::files::{FilePath, InputFile, OutputFile};
 use crate::live::TerminalSize;
 use crate::workflow::Step;
 use crate::{JobId, Mail, Moment, OsText, PortName, SiteName, Size, Span, Speed, SubjobName};

@@ -98,8 +98,7 @@ impl Level {
     fn refuse(self, entry: &Entry) -> Problem {
         let (word, here) = (fold(&entry.name), self.fields());
         let written: String = entry.name.chars().take(40).collect();
-        let anywhere =
-            [&Self::Job.fields(), &Self::Profile.fields(), OF_A_STEP].concat();
+        let anywhere = [&Self::Job.fields(), &Self::Profile.fields(), OF_A_STEP].concat();
         let exists = anywhere.contains(&word.as_str());
         let guess = if exists { None } else { meant(&word, &here) };
         let known = format!("{} has the fields {}", self.noun(), here.join(", "));

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{Profile, files};
-use crate::files::{InputFile, OutputFile};
 use crate::array::Array;
+use crate::files::{InputFile, OutputFile};
 use crate::live::TerminalSize;
 use crate::{
     Command, Description, Flaw, Launch, Mail, Moment, OsText, PortName, Reserve, Role, SiteName,
@@ -99,7 +99,7 @@ pub fn describe_parts(
     description.barrier_timeout = job.barrier_timeout.or(defaults.barrier_timeout);
     description.idle_budget = job.idle_budget.or(defaults.idle_budget);
     description.grid_queue = job.grid_queue.or_else(|| defaults.grid_queue.clone());
-    description.array = job.array;
+    description.array = job.array.map(|it| with_file(it, &mut description.subjobs)).transpose()?;
     description.start_after = job.start_after;
     description.deadline = job.deadline;
     description.reserve = job.reserve;
@@ -114,6 +114,17 @@ pub fn describe_parts(
     description.validate()?;
     within_limit(json_size(&description))?;
     Ok(description)
+}
+
+/// Makes an array's file an input, and names it by its path in the job's directory.
+fn with_file(mut array: Array, subjobs: &mut [Subjob]) -> Result<Array, Flaw> {
+    let flaw = |problem| Flaw { path: vec!["array".into()], problem };
+    for (path, subjob) in array.lines.iter_mut().chain(&mut array.table).zip(subjobs) {
+        let input = InputFile::new(path.parse().map_err(|bad| flaw(format!("{bad}")))?);
+        let name = files::standard_input(&mut subjob.inputs, input);
+        *path = name.ok_or_else(|| flaw(format!("{path:?} names no file")))?.to_string();
+    }
+    Ok(array)
 }
 
 /// The profile's `sites`, which do not forbid one that the job names.

@@ -41,7 +41,7 @@ pub struct Step {
 impl Description {
     /// Its work is done by other jobs, which its conductor makes.
     pub fn delegates(&self) -> bool {
-        self.is_workflow()
+        self.is_workflow() || self.array.is_some()
     }
 
     pub fn is_workflow(&self) -> bool {

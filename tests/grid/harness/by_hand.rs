@@ -95,6 +95,16 @@ impl HandBroker {
 
     /// Grants a start, as a job of `size` processes, if the part checks in.
     pub fn see_through(&mut self, id: &PlacementId, size: u32) -> Outcome {
+        self.see_through_with(id, size, |_| None)
+    }
+
+    /// The same, with an `answer` to its other reports.
+    pub fn see_through_with(
+        &mut self,
+        id: &PlacementId,
+        size: u32,
+        mut answer: impl FnMut(Report) -> Option<Instruction>,
+    ) -> Outcome {
         loop {
             match self.hear(id) {
                 Report::CheckedIn { nodes, .. } => {
@@ -113,7 +123,7 @@ impl HandBroker {
                     self.tell(id, Instruction::Start(grant));
                 }
                 Report::Ended(ending) => return ending.outcome,
-                _ => {}
+                report => answer(report).into_iter().for_each(|it| self.tell(id, it)),
             }
         }
     }

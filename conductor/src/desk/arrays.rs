@@ -1,0 +1,220 @@
+//! An array's turn: it leases tasks to its allocations, each of which is a child, and asks for more
+//! of those.
+
+use downbeat_api::ApiError;
+use downbeat_coalloc::array::{Action, Fault, Request, Sweep, Verdict};
+use downbeat_coalloc::job::{self, Event, Job, Order};
+use downbeat_schemas::array::{Allocation, FailedTasks, Indices, Tally};
+use downbeat_schemas::link::Instruction;
+use downbeat_schemas::{Control, JobState, Mandate, Moment, PlacementId, SiteName, Span, Ticket};
+use downbeat_store::{Change, Record, TaskChange};
+
+use super::{Desk, Entry, JobRecord};
+use crate::allocations::{self, Prospects};
+use crate::{Case, Signed};
+
+impl Entry {
+    fn array(&mut self) -> Option<(&mut Sweep, &Indices, &mut Job)> {
+        let description = &self.signed.description;
+        let array = description.array.as_ref()?;
+        let sweep = self.record.sweep.get_or_insert_with(|| Sweep::new(array, description).into());
+        Some((sweep, array.range.as_ref()?, &mut self.record.job))
+    }
+}
+
+impl Desk {
+    /// An array can run if its smallest allocation can.
+    pub(super) fn admit_array(
+        &mut self,
+        ticket: &Ticket,
+        job: &Job,
+        mandate: &Mandate,
+    ) -> Result<(), ApiError> {
+        if mandate.description.array.as_ref().is_some_and(|array| array.range.is_none()) {
+            let why =
+                "`array`: the server does not read its file; give a `range` such as 1-100 too";
+            return Err(ApiError::Invalid(why.into()));
+        }
+        let description = allocations::one_task(&mandate.description);
+        self.admit(ticket, &job.owner, &Mandate { description, ..mandate.clone() }).map(drop)
+    }
+
+    pub(super) fn attend_array(&mut self, parent: &Ticket, changed: Vec<Ticket>) {
+        changed.iter().for_each(|child| _ = self.hear_of_allocation(parent, child));
+        let Some((sweep, _, job)) = self.array(parent) else { return };
+        let (is_stopping, is_paused) = (job.is_stopping(), job.is_paused());
+        let mut actions = match is_stopping {
+            true => sweep.abandon(&Fault::new("the array was cancelled")),
+            false => vec![],
+        };
+        // A held array gives its cores back as its nodes run out of tasks.
+        actions.extend((!is_paused).then(|| sweep.lend()).into_iter().flatten());
+        self.carry_out(parent, actions);
+        let why_waiting = (!is_paused).then(|| self.supply(parent)).flatten();
+        self.sum_up_array(parent, why_waiting);
+    }
+
+    pub(super) fn take_tally(&mut self, child: &Ticket, tally: &Tally) -> Option<()> {
+        let kin = self.jobs.get(child)?.record.kin.as_ref()?;
+        let (parent, number) = (kin.parent.clone(), kin.number);
+        let actions = self.array(&parent)?.0.hear(number, tally);
+        self.carry_out(&parent, actions);
+        self.rouse(&parent);
+        self.round.changed_jobs.insert(parent);
+        Some(())
+    }
+
+    /// What a site is told of a child, if that is an allocation.
+    pub(super) fn allocation_terms(&self, child: &Ticket) -> Option<Allocation> {
+        let kin = self.jobs.get(child)?.record.kin.as_ref()?;
+        self.jobs.get(&kin.parent)?.record.sweep.as_ref()?.terms(kin.number)
+    }
+
+    /// Sites change and allocations stall with no news for an array. One that has come back may
+    /// also have missed leases.
+    pub(super) fn rouse_arrays(&mut self, linked: Option<&SiteName>) {
+        let arrays =
+            self.jobs.iter().filter_map(|(it, entry)| Some((it, entry.record.sweep.as_deref()?)));
+        let repeats = |(ticket, sweep): (&Ticket, &Sweep)| {
+            (ticket.clone(), linked.map(|site| sweep.repeat(site)).unwrap_or_default())
+        };
+        for (ticket, actions) in arrays.map(repeats).collect::<Vec<_>>() {
+            self.carry_out(&ticket, actions);
+            self.rouse(&ticket);
+        }
+    }
+
+    fn array(&mut self, ticket: &Ticket) -> Option<(&mut Sweep, &Indices, &mut Job)> {
+        self.jobs.get_mut(ticket)?.array()
+    }
+
+    fn hear_of_allocation(&mut self, parent: &Ticket, child: &Ticket) -> Option<()> {
+        let record = &self.jobs.get(child)?.record;
+        let (number, status) = (record.kin.as_ref()?.number, record.job.status());
+        let delivered = allocations::has_delivered(&record.job);
+        self.round.changed_jobs.insert(parent.clone());
+        let (sweep, _, job) = self.array(parent)?;
+        job.array.get_or_insert_default().show(number, status.subjobs.into_iter().next());
+        if status.state.is_final() {
+            let fault = (status.state != JobState::Done).then(|| Fault {
+                reason: status.reason.unwrap_or_default(),
+                exit_code: status.exit_code,
+                is_lost: status.state == JobState::Lost,
+            });
+            let actions = sweep.close(number, fault, delivered);
+            self.carry_out(parent, actions);
+        }
+        Some(())
+    }
+
+    /// Asks for the allocations that the array lacks. Returns why it has none, if so.
+    fn supply(&mut self, parent: &Ticket) -> Option<String> {
+        let entry = self.jobs.get(parent)?;
+        let sweep = entry.record.sweep.as_ref().filter(|it| it.has_pending_tasks())?;
+        let prospects = Prospects::of(entry.case(), sweep, &self.sites);
+        let requests = sweep.wanted(&prospects.offers, entry.case().limit(), Moment::now());
+        let refusals = requests.into_iter().filter_map(|it| self.allocate(parent, it).err());
+        let refusal = refusals.last();
+        let (sweep, ..) = self.array(parent).filter(|(sweep, ..)| !sweep.has_allocations())?;
+        match prospects.hopeless {
+            Some(fault) => {
+                let actions = sweep.abandon(&fault);
+                self.carry_out(parent, actions);
+                None
+            }
+            None => refusal.or(Some("its sites are closed, or out of reach".into())),
+        }
+    }
+
+    /// Halves the request until it is within the limits of the broker's own queue.
+    fn allocate(&mut self, parent: &Ticket, wanted: Request) -> Result<(), String> {
+        let gone = || "the array is gone".to_string();
+        let entry = self.jobs.get(parent).ok_or_else(gone)?;
+        let envelope = entry.family.as_ref().ok_or_else(gone)?.envelope.clone();
+        let mandate = envelope.unverified_mandate().map_err(|it| it.to_string())?;
+        let (whole, shortest) = (&mandate.description, entry.case().limit().min(wanted.length));
+        let elder = &entry.record.job;
+        let mut request = wanted.clone();
+        let description = loop {
+            let description = allocations::describe(whole, &request);
+            let planned = Mandate { description: description.clone(), ..mandate.clone() };
+            let mut job = Job::new(parent.clone(), elder.owner.clone(), &planned, Moment::now());
+            job.groups = elder.groups.clone();
+            let signed = Signed::of(planned, &mut self.site_lists);
+            match self.dispatcher.admit(Case { job: &job, signed: &signed }) {
+                Ok(()) => break description,
+                Err(_) if request.length > shortest => {
+                    request.length = shortest.max(request.length / 2)
+                }
+                Err(_) if request.slots > 1 => {
+                    request = Request { slots: request.slots / 2, ..wanted.clone() }
+                }
+                Err(refusal) => return Err(refusal.to_string()),
+            }
+        };
+        let number = self.array(parent).ok_or_else(gone)?.0.open(request, Moment::now());
+        let adjust = |record: &mut JobRecord, _: &mut Signed| {
+            record.job.submitted = record.job.submitted + Span::from_micros(number.into());
+            record.job.is_expendable = whole.retries > 0;
+        };
+        self.spawn_with(parent, number, envelope, Some(description), adjust)
+            .map(drop)
+            .ok_or_else(gone)
+    }
+
+    fn carry_out(&mut self, parent: &Ticket, actions: Vec<Action>) {
+        for action in actions {
+            self.round.changed_jobs.insert(parent.clone());
+            self.carry_out_one(parent, action);
+        }
+    }
+
+    fn carry_out_one(&mut self, parent: &Ticket, action: Action) -> Option<()> {
+        match action {
+            Action::Lend { allocation, lease } => {
+                let job = self.allocation(parent, allocation)?;
+                let part = job.members().first()?.live_part()?;
+                let placement = PlacementId { ticket: job.ticket.clone(), serial: part.serial };
+                let (site, order) = (part.site.clone(), Order::Other(Instruction::Lease(lease)));
+                self.round.actions.push(job::Action { site, placement, order });
+            }
+            Action::Withdraw { allocation } => {
+                let child = self.allocation(parent, allocation)?.ticket.clone();
+                self.control(&child, Control::Cancel);
+            }
+            Action::GiveUp { tasks, site, reason } => {
+                let indices = self.array(parent)?.1.select(tasks.runs())?;
+                let (ticket, last) = (parent.clone(), indices.last());
+                let record = Record::of(&FailedTasks { indices, site, reason }).ok()?;
+                self.round.changes.push(Change::Tasks(TaskChange::Failed { ticket, last, record }));
+            }
+        }
+        Some(())
+    }
+
+    fn allocation(&self, parent: &Ticket, number: u32) -> Option<&Job> {
+        let children = self.jobs.get(parent)?.family.as_ref()?.children.iter();
+        let mut records = children.filter_map(|child| Some(&self.jobs.get(child)?.record));
+        Some(&records.find(|it| it.kin.as_ref().is_some_and(|kin| kin.number == number))?.job)
+    }
+
+    fn sum_up_array(&mut self, parent: &Ticket, why_waiting: Option<String>) -> Option<()> {
+        let (sweep, indices, job) = self.array(parent)?;
+        let (status, is_running) = (sweep.status(indices), sweep.has_begun());
+        let (verdict, is_idle) = (sweep.verdict(indices), status.running == 0);
+        let view = job.array.get_or_insert_default();
+        let has_progressed = std::mem::replace(&mut view.status, status) != view.status;
+        let reason_before = job.status().reason;
+        if let Some(Verdict { state, reason, exit_code }) = verdict {
+            self.step(parent, Event::Concluded { state, reason, exit_code });
+            return Some(());
+        }
+        let first = self.family(parent)?.children.first().filter(|_| is_idle).cloned();
+        let queued = first.and_then(|it| self.status(&it)).filter(|it| it.started.is_none());
+        let reason = why_waiting.or(queued.and_then(|status| status.reason));
+        if has_progressed || reason != reason_before {
+            self.step(parent, Event::Progressed { is_running, reason });
+        }
+        Some(())
+    }
+}

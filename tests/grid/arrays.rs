@@ -1,0 +1,218 @@
+//! Arrays: tasks, their files, their allocations, and what survives a crash.
+
+use std::fs;
+use std::ops::Range;
+
+use downbeat_identity::sign;
+use downbeat_schemas::array::{Allocation, Lease};
+use downbeat_schemas::link::{Instruction, Placement, Purpose, Report, Share};
+use downbeat_schemas::{Envelope, JobState, Moment, Outcome, Span};
+use serde_json::json;
+
+use crate::harness::systems::SLURM;
+use crate::harness::{BROKER, Cluster, Grid, HandBroker, Site, assert_says, mandate, processes};
+
+fn numbers(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<u32> {
+    let mut numbers: Vec<u32> = lines.into_iter().map(|it| it.as_ref().parse().unwrap()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+#[test]
+fn each_task_runs_once_through_a_broker_or_a_gatekeeper() {
+    let grid = Grid::compass(2);
+    for server in [BROKER, "north"] {
+        let user = grid.user.at(&grid[server]);
+        let printed =
+            user.downbeat(&["run", "--array", "1-300", "--", "printenv", "DOWNBEAT_TASK"]);
+        assert_eq!(numbers(printed.text().lines()), Vec::from_iter(1..=300));
+        assert_eq!(numbers(user.downbeat(&["logs", "last"]).text().lines()).len(), 300);
+        assert_eq!(user.downbeat(&["logs", "--task", "217", "last"]).text(), "217\n");
+        let status = user.downbeat(&["status", "--json", "last"]).json();
+        assert_eq!((&status["state"], &status["array"]["done"]), (&json!("done"), &json!(300)));
+    }
+    grid.becomes_idle();
+}
+
+#[test]
+fn a_few_long_tasks_spread_over_the_sites_within_their_limit() {
+    let grid = Grid::compass(4);
+    let (ran, gate) = (grid.trace(), grid.gate());
+    let command = format!("{}; {}", ran.note("$DOWNBEAT_SITE"), gate.wait());
+    let job = grid.user.submit(json!({"command": command, "array": "1-9%3"}));
+    ran.reaches(3);
+    assert_eq!(ran.sorted(), ["north", "south", "west"]);
+    gate.admit(2);
+    ran.reaches(5);
+    let array = job.until(|it| it.array.as_ref().is_some_and(|it| it.done == 2)).array.unwrap();
+    assert!(array.running <= 3 && ran.lines().len() == 5, "{array:?}");
+    gate.open();
+    assert_eq!(job.succeeds().array.unwrap().allocations, 3);
+}
+
+#[test]
+fn failed_tasks_are_retried_summed_up_and_resubmitted() {
+    let grid = Grid::compass(2);
+    let (ran, mended) = (grid.trace(), grid.directory.join("mended"));
+    let note = ran.note("$DOWNBEAT_TASK");
+    let command = format!("{note}; [ -e {mended:?} ] || exit $((DOWNBEAT_TASK % 4))");
+    let job = grid.user.submit(json!({"command": command, "array": "0-12:2", "retries": 1}));
+    let end = job.fails(&["3 of 7 tasks failed; task 2: exited with code 2"]);
+    assert_eq!(end.exit_code, Some(2));
+    assert_eq!(numbers(ran.lines()), [0, 2, 2, 4, 6, 6, 8, 10, 10, 12]);
+    assert_says(job.command(&["status"]).text(), "2,6,10  exited with code 2");
+
+    fs::write(mended, "").unwrap();
+    let again = job.command(&["resubmit", "--failed"]).text();
+    assert_eq!(grid.user.job(again.trim()).succeeds().array.unwrap().total, 3);
+    assert_eq!(numbers(&ran.lines()[10..]), [2, 6, 10]);
+    grid.user.downbeat(&["resubmit", "--failed", "last"]).is_refused("no task");
+}
+
+#[test]
+fn run_exits_with_the_status_of_the_first_failure() {
+    let grid = Grid::compass(2);
+    let run =
+        |command: &[&str]| grid.user.downbeat(&[&["run", "--array=3-5", "--"], command].concat());
+    let failed = run(&["sh", "-c", "exit $DOWNBEAT_TASK"]);
+    failed.exits(3);
+    assert_says(failed.stderr(), "exited with code 5");
+    let missing = run(&["no-such-program"]);
+    missing.exits(127);
+    assert_says(missing.stderr(), "no-such-program");
+    grid.user.downbeat(&["run", "--array=1-2", "-n2", "--", "true"]).is_refused("max_running");
+}
+
+#[test]
+fn walltime_is_per_task_and_allocations_are_replaced_at_the_queues_limit() {
+    let grid = Grid::of([Site::new("north", "adapter = 'fork'\ncores = 2\nmax_walltime = '4s'")]);
+    let command = "[ $DOWNBEAT_TASK != 3 ] || sleep 60";
+    let job = grid.user.submit(json!({"command": command, "array": "1-6", "walltime": "3s"}));
+    let array = job.fails(&["1 of 6 tasks failed; task 3: walltime exceeded"]).array.unwrap();
+    assert!(array.done == 5 && array.allocations >= 3, "{array:?}");
+    grid.becomes_idle();
+}
+
+#[test]
+fn an_idle_allocation_is_given_back_and_a_cancelled_array_can_go_on() {
+    let grid = Grid::of([Site::fork("north", 1), Site::fork("south", 1)]);
+    let (ran, gate) = (grid.trace(), grid.gate());
+    let command =
+        format!("{}; [ $DOWNBEAT_TASK != 1 ] || {}", ran.note("$DOWNBEAT_TASK"), gate.wait());
+    let job = grid.user.submit(json!({"command": command, "array": "1-4"}));
+    job.until(|it| {
+        let is_one_left = it.array.as_ref().is_some_and(|array| array.done == 3);
+        is_one_left && it.subjobs.iter().any(|part| part.ended.is_some())
+    });
+    ran.reaches(4);
+    job.command(&["cancel"]).exits(0);
+    job.reaches(JobState::Cancelled);
+    grid.becomes_idle();
+    gate.open();
+    job.command(&["resubmit", "--failed", "--wait"]).exits(0);
+    assert_eq!(numbers(ran.lines()), [1, 1, 2, 3, 4]);
+}
+
+#[test]
+fn killed_servers_lose_no_result_and_repeat_no_task() {
+    let mut grid = Grid::of([Site::fork("north", 2), Site::fork("south", 2)]);
+    let (ran, gate) = (grid.trace(), grid.gate());
+    let command = format!("{}; echo $DOWNBEAT_TASK; {}", ran.note("$DOWNBEAT_TASK"), gate.wait());
+    let job = grid.user.submit(json!({"command": command, "array": "1-200"}));
+    ran.reaches(1);
+    for (round, victim) in [BROKER, "north", BROKER, "south"].into_iter().enumerate() {
+        gate.admit(40);
+        ran.reaches(40 * round + 20);
+        grid.restart(victim);
+    }
+    gate.open();
+    assert_eq!(job.succeeds().array.unwrap().done, 200);
+    assert_eq!(numbers(ran.lines()), Vec::from_iter(1..=200));
+    assert_eq!(numbers(job.logs().lines()), Vec::from_iter(1..=200));
+}
+
+#[test]
+fn the_tasks_of_a_lost_lease_run_again_only_within_retries() {
+    let grid = Grid::of([Site::fork("north", 2)]);
+    for (retries, expected) in [(0, &[1, 2, 3, 4][..]), (1, &[1, 1, 2, 2, 3, 4])] {
+        let (ran, gate) = (grid.trace(), grid.gate());
+        let command = format!("{}; {}", ran.note("$DOWNBEAT_TASK"), gate.wait());
+        let job = grid.user.submit(json!({"command": command, "array": "1-4", "retries": retries}));
+        ran.reaches(2);
+        grid.processes("agent").into_iter().for_each(processes::kill);
+        ran.reaches(4);
+        gate.open();
+        let array = job.until(|it| it.state.is_final()).array.unwrap();
+        assert_eq!((array.done, array.failed), (2 + 2 * retries, 2 - 2 * retries));
+        assert_eq!(numbers(ran.lines()), expected);
+        grid.becomes_idle();
+    }
+}
+
+/// Starts allocation `number` and leases it `tasks`, once. Gives how it ends.
+fn lease(
+    broker: &mut HandBroker,
+    job: &Envelope,
+    number: u32,
+    attempt: u32,
+    tasks: Range<u32>,
+) -> Outcome {
+    let share = Share {
+        subjob: "main".parse().unwrap(),
+        attempt: 1,
+        count: 1,
+        age: Moment::EPOCH,
+        hold: Span::ZERO,
+        purpose: Purpose::Run,
+        passed: vec![],
+        allocation: Some(Allocation { number, length: Span::from_hours(2) }),
+    };
+    let id = HandBroker::new_id();
+    broker.tell(&id, Instruction::Place(Placement { envelope: job.clone(), share }));
+    let (mut left, mut sent) = (tasks, 0);
+    broker.see_through_with(&id, 1, |report| match report {
+        Report::Tally(tally) if tally.taken == sent && tally.room > 0 => {
+            let tasks = std::mem::take(&mut left).into();
+            sent += 1;
+            let lease = Lease { node: 0, serial: sent, attempt, width: 1, tasks };
+            Some(Instruction::Lease(lease))
+        }
+        _ => None,
+    })
+}
+
+#[test]
+fn a_site_runs_no_task_more_often_than_was_signed() {
+    let mut grid = Grid::of([Site::fork("north", 2)]);
+    let ran = grid.trace();
+    let job = json!({"command": ran.note("$DOWNBEAT_TASK"), "array": "1-9", "retries": 1});
+    let job = sign(&mandate(job, &["north"]), &grid.user.credential()).unwrap();
+    grid.kill(BROKER);
+    let mut broker = HandBroker::connect(&grid, "north");
+    assert_eq!(lease(&mut broker, &job, 1, 1, 0..1), Outcome::Succeeded);
+    grid.restart("north");
+    let mut broker = HandBroker::connect(&grid, "north");
+    assert_says(lease(&mut broker, &job, 1, 1, 4..5), "started here before");
+    assert_says(lease(&mut broker, &job, 2, 1, 0..3), "leased here before");
+    assert_says(lease(&mut broker, &job, 3, 1, 8..10), "beyond what was signed");
+    assert_says(lease(&mut broker, &job, 4, 3, 0..1), "beyond what was signed");
+    assert_eq!(lease(&mut broker, &job, 5, 2, 0..1), Outcome::Succeeded);
+    assert_eq!(ran.lines(), ["1", "1"]);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn on_real_slurm_ten_thousand_tasks_cost_at_most_twenty_batch_jobs() {
+    let cluster = Cluster::new(SLURM);
+    let grid = Cluster::grid(&[&cluster], [cluster.site("north", "")]);
+    let command = ["printenv", "DOWNBEAT_TASK"];
+    let job = grid.user.submit(json!({"command": command, "array": "1-10000", "walltime": "10s"}));
+    for tenth in 1..10 {
+        job.until(|it| it.array.as_ref().is_some_and(|array| array.done >= 1000 * tenth));
+    }
+    assert_eq!(job.succeeds().array.unwrap().done, 10_000);
+    assert_eq!(numbers(job.logs().lines()), Vec::from_iter(1..=10_000));
+    let submitted = cluster.calls("sbatch");
+    assert!((1..=20).contains(&submitted), "{submitted} batch jobs");
+    cluster.becomes_empty();
+}
