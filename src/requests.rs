@@ -29,6 +29,9 @@ pub struct Requests {
     /// Time limit, such as 90s, 1h30m or 2:00:00
     #[arg(long, value_name = "DURATION")]
     walltime: Option<Span>,
+    /// CPU time of each process, with all that it starts
+    #[arg(long, value_name = "DURATION")]
+    cpu_time: Option<Span>,
     /// The batch system's queue or partition
     #[arg(long)]
     queue: Option<String>,
@@ -43,9 +46,22 @@ impl Requests {
     }
 
     pub fn into_settings(self) -> Settings {
-        let Self { count, site, cores, nodes, memory, gpus, walltime, queue, project } = self;
+        let Self { count, site, cores, nodes, memory, gpus, walltime, cpu_time, queue, project } =
+            self;
         let rest = Settings::default();
-        Settings { count, site, cores, nodes, memory, gpus, walltime, queue, project, ..rest }
+        Settings {
+            count,
+            site,
+            cores,
+            nodes,
+            memory,
+            gpus,
+            walltime,
+            cpu_time,
+            queue,
+            project,
+            ..rest
+        }
     }
 
     /// Overrules what `job` says, for the subjob named `only` or else for all.
@@ -59,6 +75,7 @@ impl Requests {
             part.nodes = self.nodes.or(part.nodes);
             part.memory = self.memory.or(part.memory);
             part.walltime = self.walltime.or(part.walltime);
+            part.cpu_time = self.cpu_time.or(part.cpu_time);
             part.site = self.site.clone().or(part.site.take());
             part.queue = self.queue.clone().or(part.queue.take());
             part.project = self.project.clone().or(part.project.take());

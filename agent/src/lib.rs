@@ -8,6 +8,7 @@
 //! runs leased `tasks` instead.
 
 mod clock;
+mod console;
 mod journal;
 mod keeper;
 mod nodes;

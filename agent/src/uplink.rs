@@ -32,6 +32,15 @@ pub struct LinkState {
     dismissed: bool,
 }
 
+impl LinkState {
+    /// With no link, or a slow one, the message is lost.
+    pub fn offer(&self, message: FromAgent) {
+        if let Some(sender) = &self.sender {
+            sender.offer(message);
+        }
+    }
+}
+
 impl Uplink {
     pub fn start(orders: &Orders, node: u32, journal: Reader) -> Self {
         let (instruct, instructions) = mpsc::unbounded_channel();

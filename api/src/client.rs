@@ -7,19 +7,21 @@ use bytes::BytesMut;
 use downbeat_identity::{Credential, Trust};
 use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
+use downbeat_schemas::usage::{UsageQuery, UsageRecord, UsageRow};
 use downbeat_schemas::{Control, Envelope, JobStatus, SiteStatus, Subject, Update, limits};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HOST};
-use hyper::{Method, Request, Response};
+use hyper::header::{CONNECTION, CONTENT_TYPE, HOST, UPGRADE};
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
 use openssl::ssl::SslContext;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use crate::dial::{Requester, client_context, dial, read_body};
+use crate::dial::{LINK_PROTOCOL, Requester, client_context, dial, read_body};
 use crate::jobs::Submission;
-use crate::{ApiError, Follow, JobQuery, ServerUrl};
+use crate::{ApiError, Follow, JobQuery, Link, LiveLink, ServerUrl};
 
 /// A server answers, or sends a blank line on a stream, well within this.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -94,6 +96,23 @@ impl Client {
         Ok(Updates { body: response.into_body(), unread: BytesMut::new(), home })
     }
 
+    pub async fn attach(&self, job: &str) -> Result<LiveLink, ApiError> {
+        let request =
+            Request::builder().header(CONNECTION, "upgrade").header(UPGRADE, LINK_PROTOCOL);
+        let (response, _) =
+            self.send_with(request, &format!("{}/live", job_path(job)?), vec![]).await?;
+        let stream = hyper::upgrade::on(response).await.map_err(unanswered)?;
+        Ok(Link::remote(TokioIo::new(stream), limits::MESSAGE, Box::new(|| true)))
+    }
+
+    pub async fn usage(&self, query: &UsageQuery) -> Result<Vec<UsageRow>, ApiError> {
+        self.get(&format!("/v1/usage?{}", query_string(query)?)).await
+    }
+
+    pub async fn job_usage(&self, job: &str) -> Result<Vec<UsageRecord>, ApiError> {
+        self.get(&format!("{}/usage", job_path(job)?)).await
+    }
+
     pub async fn dry_run(&self, envelope: &Envelope) -> Result<Explanation, ApiError> {
         self.post("/v1/dry-runs", &Submission { envelope: envelope.clone() }).await
     }
@@ -159,8 +178,16 @@ impl Client {
         path: &str,
         body: Vec<u8>,
     ) -> Result<(Response<Incoming>, Requester), ApiError> {
-        let request = Request::builder()
-            .method(method)
+        self.send_with(Request::builder().method(method), path, body).await
+    }
+
+    async fn send_with(
+        &self,
+        request: hyper::http::request::Builder,
+        path: &str,
+        body: Vec<u8>,
+    ) -> Result<(Response<Incoming>, Requester), ApiError> {
+        let request = request
             .uri(path)
             .header(HOST, self.0.url.authority())
             .header(CONTENT_TYPE, "application/json")
@@ -170,7 +197,7 @@ impl Client {
         let response = timeout(PATIENCE, requester.send_request(request)).await;
         let response = response.map_err(unanswered)?.map_err(unanswered)?;
         let status = response.status();
-        if status.is_success() {
+        if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
             return Ok((response, requester));
         }
         let problem = timeout(PATIENCE, read_body(response)).await.map_err(unanswered)??;

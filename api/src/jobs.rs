@@ -4,14 +4,17 @@ use async_trait::async_trait;
 use downbeat_identity::Peer;
 use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
+use downbeat_schemas::usage::{UsageQuery, UsageRecord, UsageRow};
 use downbeat_schemas::{Control, Envelope, JobState, JobStatus, Label, Moment, SiteStatus, Update};
 use futures_util::stream::BoxStream;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ApiError;
+use crate::{ApiError, LiveLink};
 
 pub type UpdateStream = BoxStream<'static, Update>;
+/// Takes the connection of a user who has been allowed it.
+pub type Attachment = Box<dyn FnOnce(LiveLink) + Send>;
 pub type EventStream = BoxStream<'static, JobEvent>;
 
 /// `job` is a job's id, a prefix that only one of the caller's jobs has, or `last`. Callers see
@@ -48,6 +51,16 @@ pub trait JobApi: Send + Sync + 'static {
 
     async fn follow(&self, caller: &Peer, job: &str, how: Follow)
     -> Result<UpdateStream, ApiError>;
+
+    /// For an interactive job that has not ended. The connection replaces any before it.
+    async fn attach(&self, caller: &Peer, job: &str) -> Result<Attachment, ApiError>;
+
+    /// The caller's own or, for an admin, everybody's.
+    async fn usage(&self, caller: &Peer, query: UsageQuery) -> Result<Vec<UsageRow>, ApiError>;
+
+    /// Oldest first. A whole id may also be of a job that a broker sent here or, for an admin, of
+    /// another user's.
+    async fn job_usage(&self, caller: &Peer, job: &str) -> Result<Vec<UsageRecord>, ApiError>;
 
     /// What `submit` would make of the job, or its refusal. Nothing is stored.
     async fn dry_run(&self, caller: &Peer, envelope: Envelope) -> Result<Explanation, ApiError>;

@@ -6,6 +6,7 @@ mod dial;
 mod error;
 mod jobs;
 mod link;
+mod live;
 mod server;
 mod tunnel;
 mod url;
@@ -13,8 +14,9 @@ mod url;
 pub use client::{Client, Updates};
 pub use dial::{connect_agent, connect_site, tunnel_to_gatekeeper, tunnel_to_site};
 pub use error::ApiError;
-pub use jobs::{EventStream, Follow, JobApi, JobEvent, JobQuery, UpdateStream};
+pub use jobs::{Attachment, EventStream, Follow, JobApi, JobEvent, JobQuery, UpdateStream};
 pub use link::{Link, LinkSender, PeerClock};
+pub use live::{Exchange, LiveLink, LiveSource, OutOfStep};
 pub use server::{
     AgentListener, Guest, HostCredential, Hosts, HttpSettings, LinkHost, Server, StartError,
     TunnelHost, descriptor_limit,

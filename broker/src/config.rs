@@ -31,9 +31,10 @@ pub struct Config {
     #[serde(default = "ten_minutes")]
     pub silence: Span,
     pub sites: BTreeMap<SiteName, SiteConfig>,
-    /// Who may switch the policy. They are patterns, as are the members of `groups`.
+    /// Who may switch the policy, and see all usage. They are patterns, as are the members of `groups`.
     #[serde(default)]
     pub admins: Vec<String>,
+    pub mail: Option<downbeat_conductor::MailConfig>,
     #[serde(default)]
     pub groups: BTreeMap<String, Vec<String>>,
     #[serde(default)]

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 pub use config::Config;
 use downbeat_api::{ApiError, HostCredential, Server};
-use downbeat_conductor::{Conductor, Doorman, Settings};
+use downbeat_conductor::{Conductor, Doorman, PostOffice, Settings};
 use downbeat_identity::{SubjectList, Trust, random, subject_matches};
 use downbeat_schemas::Ticket;
 use downbeat_store::Store;
@@ -25,6 +25,8 @@ pub enum StartError {
     Store(#[from] downbeat_store::StoreError),
     #[error(transparent)]
     Portal(#[from] downbeat_portal::BadConfig),
+    #[error(transparent)]
+    Mail(#[from] downbeat_conductor::BadMailConfig),
     #[error("in `[planning]`: {0}")]
     Planning(#[from] downbeat_planner::BadConfig),
     #[error("`[planning]` names the group `{0}`; list its members under `[groups]`")]
@@ -55,6 +57,8 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
         silence: config.silence,
         trust: trust.clone(),
         doorman: doorman(&config)?,
+        admins: config.admins.clone(),
+        post_office: config.mail.as_ref().map(PostOffice::open).transpose()?.map(Arc::new),
     };
     // Before the store is opened, so that a second start by mistake does not depose the first.
     let server = Server::bind(config.listen, host.clone(), trust.clone())?;

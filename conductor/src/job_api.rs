@@ -1,10 +1,11 @@
 //! The job API. Signatures are checked and the store is read here, beside the desk, not at it.
 
 use async_trait::async_trait;
-use downbeat_api::{ApiError, EventStream, Follow, JobApi, JobQuery, UpdateStream};
+use downbeat_api::{ApiError, Attachment, EventStream, Follow, JobApi, JobQuery, UpdateStream};
 use downbeat_identity::{Peer, verify_envelope};
 use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
+use downbeat_schemas::usage::{UsageQuery, UsageRecord, UsageRow};
 use downbeat_schemas::{Control, Envelope, JobStatus, Moment, SiteStatus};
 use downbeat_store::{Search, Tag};
 
@@ -94,6 +95,27 @@ impl JobApi for Conductor {
     ) -> Result<UpdateStream, ApiError> {
         let record = self.find(caller, job).await?;
         self.updates(record, how).await
+    }
+
+    async fn attach(&self, caller: &Peer, job: &str) -> Result<Attachment, ApiError> {
+        self.switchboard.attach(&self.find(caller, job).await?.job)
+    }
+
+    async fn usage(&self, caller: &Peer, query: UsageQuery) -> Result<Vec<UsageRow>, ApiError> {
+        self.sum_usage(&caller.subject, query).await
+    }
+
+    async fn job_usage(&self, caller: &Peer, job: &str) -> Result<Vec<UsageRecord>, ApiError> {
+        match (self.find(caller, job).await, job.parse()) {
+            (Ok(JobRecord { job, .. }), _) => {
+                self.store.usage_of_job(Some(&job.owner), &job.id).await.map_err(unavailable)
+            }
+            (Err(ApiError::NotFound(_)), Ok(id)) => {
+                let records = self.usage_of_other_job(&caller.subject, &id).await?;
+                Some(records).filter(|records| !records.is_empty()).ok_or_else(|| no_such(job))
+            }
+            (Err(error), _) => Err(error),
+        }
     }
 
     async fn dry_run(&self, caller: &Peer, envelope: Envelope) -> Result<Explanation, ApiError> {

@@ -12,9 +12,12 @@ mod events;
 mod follow;
 mod job_api;
 mod lodging;
+mod mail;
 pub mod matching;
 mod site_link;
 mod sites;
+mod switchboard;
+mod usage;
 mod workflow;
 
 use std::sync::Arc;
@@ -27,7 +30,9 @@ use downbeat_api::ApiError;
 use downbeat_identity::Trust;
 use downbeat_schemas::{SiteName, Span, Subject};
 use downbeat_store::{Store, StoreError};
+pub use mail::{BadMailConfig, MailConfig, PostOffice};
 pub use sites::{Site, Sites};
+use switchboard::Switchboard;
 use tokio::sync::{mpsc, oneshot};
 
 /// Inputs that can wait for the desk. Past that, whoever brings more waits too.
@@ -49,6 +54,9 @@ pub struct Settings {
     pub silence: Span,
     pub trust: Arc<Trust>,
     pub doorman: Doorman,
+    /// Patterns of those who see everybody's usage.
+    pub admins: Vec<String>,
+    pub post_office: Option<Arc<PostOffice>>,
 }
 
 /// The way in to the desk. It serves the job API, and takes links to sites.
@@ -57,6 +65,7 @@ pub struct Conductor {
     inbox: mpsc::Sender<Input>,
     store: Store,
     settings: Arc<Settings>,
+    switchboard: Switchboard,
 }
 
 impl Conductor {
@@ -69,7 +78,11 @@ impl Conductor {
     ) -> Result<(Self, impl Future<Output = StoreError> + Send + 'static), StoreError> {
         let (inbox, inputs) = mpsc::channel(INBOX);
         let desk = Desk::load(store.clone(), &settings, dispatcher).await?;
-        Ok((Self { inbox, store, settings: Arc::new(settings) }, desk.run(inputs)))
+        let switchboard = desk.switchboard.clone();
+        if let Some(office) = &settings.post_office {
+            tokio::spawn(office.clone().keep_sending(store.clone()));
+        }
+        Ok((Self { inbox, store, switchboard, settings: Arc::new(settings) }, desk.run(inputs)))
     }
 
     /// Has the desk work out an answer, which is given once what it rests on is stored.

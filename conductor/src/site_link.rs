@@ -29,6 +29,7 @@ impl Conductor {
         match link.recv().await {
             Some(FromSite::Welcome { name: given, store, backlog, view }) if given == *name => {
                 let view = on_our_clock(view, link.clock());
+                self.switchboard.link_site(name, Some(link.sender().clone()));
                 let link = OpenLink { sender: link.sender().clone(), number, backlog };
                 self.tell(name, SiteNews::Up { subject, store, view, link }).await;
             }
@@ -42,7 +43,10 @@ impl Conductor {
             let news = match link.recv().await {
                 Some(FromSite::Event(event)) => SiteNews::Event { number, event },
                 Some(FromSite::View(view)) => SiteNews::View(on_our_clock(view, link.clock())),
-                Some(FromSite::Live { .. }) => continue,
+                Some(FromSite::Live { placement, message }) => {
+                    self.switchboard.hear_site(name, &placement, message);
+                    continue;
+                }
                 Some(FromSite::Rejected { reason }) => return reason,
                 Some(FromSite::Welcome { .. }) | None => return "the link was lost".into(),
             };
@@ -52,6 +56,7 @@ impl Conductor {
 
     /// Call this whenever a link has ended, or could not be opened.
     pub async fn lose_site(&self, name: &SiteName, reason: String) {
+        self.switchboard.link_site(name, None);
         self.tell(name, SiteNews::Down { reason }).await;
     }
 

@@ -68,6 +68,11 @@ pub struct Config {
     pub url: Option<ServerUrl>,
     #[serde(default)]
     pub shells: Shells,
+    /// Patterns of those who see everybody's usage. They need no account here.
+    #[serde(default)]
+    pub admins: Vec<String>,
+    /// For the jobs that users hand to this gatekeeper themselves.
+    pub mail: Option<downbeat_conductor::MailConfig>,
     poll_interval: Option<Span>,
     record_delay: Option<Span>,
 }

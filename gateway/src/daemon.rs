@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use downbeat_api::{ApiError, HostCredential, Hosts, Link, LinkHost, Server, ServerUrl};
-use downbeat_conductor::{Conductor, Settings};
-use downbeat_identity::random;
+use downbeat_conductor::{Conductor, PostOffice, Settings};
+use downbeat_identity::{random, subject_matches};
 use downbeat_schemas::agent::Contact;
 use downbeat_schemas::{Span, Subject, Ticket, limits};
 use downbeat_store::Store;
@@ -79,7 +79,7 @@ impl Gatekeeper {
             url,
         })
         .await?;
-        let settings = own_conductor(config, gate.clone(), subject.clone());
+        let settings = own_conductor(config, gate.clone(), subject.clone())?;
         let (conductor, desk_at_work) =
             Conductor::open(store.clone(), settings, Box::<Direct>::default()).await?;
         tokio::spawn(link_to_self(
@@ -157,8 +157,15 @@ fn contact(
     Ok(Contact::Tls { host, port, key_digest: credential.show_agents(&key)? })
 }
 
-fn own_conductor(config: &Config, gate: Arc<Gate>, subject: Subject) -> Settings {
-    Settings {
+fn own_conductor(
+    config: &Config,
+    gate: Arc<Gate>,
+    subject: Subject,
+) -> Result<Settings, StartError> {
+    let admins = config.admins.clone();
+    Ok(Settings {
+        admins: admins.clone(),
+        post_office: config.mail.as_ref().map(PostOffice::open).transpose()?.map(Arc::new),
         sites: vec![(config.name.clone(), Some(subject.clone()))],
         addresses: [].into(),
         subject,
@@ -166,9 +173,13 @@ fn own_conductor(config: &Config, gate: Arc<Gate>, subject: Subject) -> Settings
         silence: Span::from_micros(i64::MAX),
         trust: gate.trust(),
         doorman: Arc::new(move |user| {
-            gate.admit_user(user).map(drop).map_err(|why| ApiError::Forbidden(why.to_string()))
+            let admitted = match admins.iter().any(|pattern| subject_matches(pattern, user)) {
+                true => gate.check_bans(user),
+                false => gate.admit_user(user).map(drop),
+            };
+            admitted.map_err(|why| ApiError::Forbidden(why.to_string()))
         }),
-    }
+    })
 }
 
 async fn link_to_self(

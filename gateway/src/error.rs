@@ -17,6 +17,8 @@ pub enum StartError {
     Server(#[from] downbeat_api::StartError),
     #[error(transparent)]
     Store(#[from] downbeat_store::StoreError),
+    #[error(transparent)]
+    Mail(#[from] downbeat_conductor::BadMailConfig),
     #[error("cannot {doing}: {error}")]
     System { doing: String, error: io::Error },
 }

@@ -3,11 +3,14 @@
 mod attend;
 mod contacts;
 mod follow;
+mod input;
 mod interrupts;
+mod live;
 mod relay;
 mod reservations;
 mod retry;
 mod returned;
+mod shell;
 mod signing;
 mod sites;
 
@@ -20,10 +23,13 @@ use downbeat_identity::{Credential, Trust};
 use downbeat_schemas::jobfile::Profile;
 use downbeat_schemas::{JobState, JobStatus};
 pub use follow::Follower;
+pub use input::has_input;
 pub use interrupts::Interrupts;
+pub use live::{Parting, forward_input};
 use miette::{IntoDiagnostic, Result, ensure, miette};
 pub use relay::Relay;
 pub use retry::persist;
+pub use shell::join_terminal;
 
 use crate::job_files;
 use crate::terminal::failure;

@@ -75,7 +75,9 @@ impl Session {
 
     /// Where the outcome stays unknown, the error names the id to ask for.
     pub async fn submit(&self, signed: &Signed) -> Result<JobStatus, ApiError> {
-        persist(async || self.client.submit(&signed.envelope).await).await.map_err(|error| {
+        let answer = persist(async || self.client.submit(&signed.envelope).await).await;
+        answer.iter().flat_map(|job| &job.warnings).for_each(|it| note(format!("warning: {it}")));
+        answer.map_err(|error| {
             let ApiError::Unknown(why) = error else { return error };
             let id = &signed.job;
             ApiError::Unknown(format!(

@@ -1,6 +1,7 @@
 //! A file per command, each with its `Args` and its `run`.
 
 mod agent;
+mod attach;
 mod barrier;
 mod broker;
 mod check;
@@ -19,11 +20,13 @@ mod proxy;
 mod renew;
 mod reserve;
 mod run;
+mod shell;
 mod signal;
 mod simulate;
 mod sites;
 mod status;
 mod submit;
+mod usage;
 mod wait;
 mod whoami;
 mod worker;
@@ -35,6 +38,8 @@ use downbeat_schemas::Control;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Run(Box<run::Args>),
+    Shell(shell::Args),
+    Attach(attach::Args),
     Submit(submit::Args),
     Check(check::Args),
     Convert(convert::Args),
@@ -59,6 +64,7 @@ pub enum Command {
     Renew(renew::Args),
     Reserve(reserve::Args),
     Sites(sites::Args),
+    Usage(usage::Args),
     Plan(plan::Args),
     Policy(policy::Args),
     Portal(portal::Args),
@@ -79,6 +85,8 @@ impl Command {
     pub fn run(self) -> miette::Result<ExitCode> {
         match self {
             Self::Run(args) => run::run(*args),
+            Self::Shell(args) => shell::run(args),
+            Self::Attach(args) => attach::run(args),
             Self::Submit(args) => submit::run(args),
             Self::Check(args) => check::run(args),
             Self::Convert(args) => convert::run(args),
@@ -98,6 +106,7 @@ impl Command {
             Self::Barrier(action) => barrier::run(action),
             Self::Reserve(args) => reserve::run(args),
             Self::Sites(args) => sites::run(args),
+            Self::Usage(args) => usage::run(args),
             Self::Plan(args) => plan::run(args),
             Self::Policy(args) => policy::run(args),
             Self::Portal(args) => portal::run(args),

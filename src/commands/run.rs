@@ -12,14 +12,16 @@ use downbeat_schemas::{
 use miette::{Result, bail};
 
 use crate::arrays::ArrayOptions;
-use crate::client::{Follower, Relay, Server, Unwanted, is_unstarted};
+use crate::client::{
+    Follower, Parting, Relay, Server, Unwanted, forward_input, has_input, is_unstarted,
+};
 use crate::job_files;
 use crate::requests::{Requests, moment, refusal};
-use crate::terminal::{Format, note_end};
+use crate::terminal::{Format, note, note_end};
 
 /// Run a command on the grid, stream its output, and exit with its status
 ///
-/// Ctrl-C cancels the job and waits until it has stopped; a second Ctrl-C leaves at once.
+/// Standard input goes to rank 0. Ctrl-C cancels the job and waits until it has stopped; a second Ctrl-C leaves at once.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  downbeat run -n 4 --walltime 5m -- sh -c 'echo $DOWNBEAT_RANK'"
@@ -44,6 +46,9 @@ pub struct Args {
     /// Make all processes one MPI_COMM_WORLD
     #[arg(long)]
     mpi: bool,
+    /// Leave standard input alone; the command reads /dev/null
+    #[arg(long)]
+    no_input: bool,
     /// Software that the site must offer, and set up; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     software: Option<Vec<String>>,
@@ -84,14 +89,17 @@ fn variable(text: OsString) -> Result<(String, OsText), &'static str> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let profile = job_files::profile()?;
     let words = args.command.iter().map(|word| word.as_os_str().into());
+    let array = args.array.into_array();
     let settings = Settings {
         command: Some(Command::Program(words.collect())),
         env: args.env.into_iter().collect(),
-        array: args.array.into_array(),
         directory: args.directory,
         name: args.name,
         launch: args.once.then_some(Launch::Once),
         mpi: args.mpi,
+        interactive: !args.no_input && array.is_none() && has_input(),
+        least_loaded: true,
+        array,
         software: args.software,
         container: args.container,
         split: args.split.map(|max_sites| Split { max_sites }),
@@ -101,19 +109,35 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ..args.requests.into_settings()
     };
     let description = jobfile::describe(settings, &profile).map_err(refusal)?;
+    let is_fed = description.interactive;
     args.server.session_with(&profile, async |session| {
         let description =
             session.complete(Draft { reservation: args.reservation, ..description.into() }).await?;
         let signed = session.sign(description, &session.sites(&profile).await?)?;
         session.warn_if_short_lived();
-        let follow =
-            async |unwanted: &_| stream(&session.client, &signed.job, args.format, unwanted).await;
+        let (client, id) = (&session.client, &signed.job);
+        let follow = async |unwanted: &_| {
+            tokio::select! {
+                code = stream(client, id, args.format, unwanted) => code,
+                code = feed(client, id, unwanted), if is_fed => code,
+            }
+        };
         session.attend(&signed, follow).await
     })
 }
 
+/// Never returns. A job whose input breaks off is `unwanted`: it must not take that for the end.
+async fn feed(client: &Client, id: &JobId, unwanted: &Unwanted) -> Result<ExitCode> {
+    let parting = forward_input(client, id).await;
+    note(&parting);
+    if !matches!(parting, Parting::Replaced) {
+        unwanted.set();
+    }
+    std::future::pending().await
+}
+
 /// Copies the job's output until it ends. Output that cannot be written makes the job `unwanted`.
-async fn stream(
+pub(super) async fn stream(
     client: &Client,
     id: &JobId,
     format: Format,

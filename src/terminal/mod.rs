@@ -4,8 +4,10 @@ pub mod arrays;
 pub mod jobs;
 pub mod planning;
 mod progress;
+pub mod raw;
 mod table;
 pub mod times;
+pub mod usage;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -47,7 +49,8 @@ pub fn print(line: impl Display) -> Result<()> {
 /// Tells the user something that is not a result.
 pub fn note(text: impl Display) {
     // Where standard error is closed, there is nobody left to tell.
-    let _ = io::stderr().write_all(format!("downbeat: {}\n", escaped(text)).as_bytes());
+    let _ = io::stderr()
+        .write_all(format!("downbeat: {}{}", escaped(text), raw::end_of_line()).as_bytes());
 }
 
 /// Tells the user how a job has ended and, for an array, which tasks failed.

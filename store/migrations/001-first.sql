@@ -111,3 +111,33 @@ CREATE TABLE failed_tasks (
     record TEXT NOT NULL,
     PRIMARY KEY (ticket, last)
 );
+
+-- What each part that ran has used, at either side.
+CREATE TABLE usage (
+    site TEXT NOT NULL,
+    placement TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    job TEXT NOT NULL,
+    ended BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (site, placement)
+);
+CREATE INDEX usage_by_job ON usage (job);
+
+-- Their sums over stretches of days. Times are in seconds; `held` is cores times `wall`.
+CREATE TABLE usage_sums (
+    stretch BIGINT NOT NULL,
+    owner TEXT NOT NULL,
+    project TEXT NOT NULL,
+    site TEXT NOT NULL,
+    attempts BIGINT NOT NULL,
+    wall DOUBLE PRECISION NOT NULL,
+    held DOUBLE PRECISION NOT NULL,
+    cpu DOUBLE PRECISION NOT NULL,
+    peak BIGINT NOT NULL,
+    PRIMARY KEY (stretch, owner, project, site)
+);
+
+-- Mail. A letter that is sent or given up stays, with no `due`, so that it is not written again.
+CREATE TABLE outbox (name TEXT PRIMARY KEY, due BIGINT, record TEXT NOT NULL);
+CREATE INDEX outbox_due ON outbox (due) WHERE due IS NOT NULL;

@@ -1,12 +1,13 @@
 //! Everything that can be written.
 
+use downbeat_schemas::usage::UsageRecord;
 use downbeat_schemas::{
     Envelope, JobId, JobState, Moment, PlacementId, StepName, Stream, Subject, SubjobName, Ticket,
 };
 use serde::Serialize;
-use sqlx::Sqlite;
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
+use sqlx::{Sqlite, SqliteConnection};
 
 use crate::search::ending;
 use crate::{StoreError, StoredOutput, Tag, signed};
@@ -41,6 +42,21 @@ pub enum Change {
     Output {
         ticket: Ticket,
         output: StoredOutput,
+    },
+    Usage {
+        placement: PlacementId,
+        record: Box<UsageRecord>,
+    },
+    /// One with a name that the outbox has had is ignored.
+    Letter {
+        name: String,
+        due: Moment,
+        record: Record,
+    },
+    /// `None` if it is not to be tried again.
+    LetterTried {
+        name: String,
+        due: Option<Moment>,
     },
     Part(PartRow),
     Tasks(crate::TaskChange),
@@ -128,8 +144,20 @@ impl AttemptKey {
 }
 
 impl Change {
-    pub(crate) fn query(&self) -> Query<'_, Sqlite, SqliteArguments> {
-        match self {
+    pub(crate) async fn apply(&self, connection: &mut SqliteConnection) -> Result<(), StoreError> {
+        let query = match self {
+            Self::Usage { placement, record } => {
+                return crate::usage::add(connection, placement, record).await;
+            }
+            Self::Letter { name, due, record } => {
+                sqlx::query("INSERT INTO outbox VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
+                    .bind(name)
+                    .bind(due.micros())
+                    .bind(&record.0)
+            }
+            Self::LetterTried { name, due } => sqlx::query("UPDATE outbox SET due = $2 WHERE name = $1")
+                .bind(name)
+                .bind(due.map(Moment::micros)),
             Self::Job(row) => sqlx::query(
                 "INSERT INTO jobs VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT (ticket)
                  DO UPDATE SET ended = $5, settled = $6, revision = $7, record = $8, state = $9, changed = $10",
@@ -216,6 +244,8 @@ impl Change {
             Self::NoteRemoved { topic, name } => {
                 sqlx::query("DELETE FROM notes WHERE topic = $1 AND name = $2").bind(*topic).bind(name)
             }
-        }
+        };
+        query.execute(connection).await?;
+        Ok(())
     }
 }

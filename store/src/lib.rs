@@ -8,9 +8,11 @@ mod change;
 mod error;
 mod jobs;
 mod open;
+mod outbox;
 mod parts;
 mod search;
 mod tasks;
+mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,7 +53,7 @@ impl Store {
             return Err(StoreError::Deposed);
         }
         for change in changes {
-            change.query().execute(&mut *transaction).await?;
+            change.apply(&mut transaction).await?;
         }
         Ok(transaction.commit().await?)
     }

@@ -17,7 +17,7 @@ use nix::unistd::{User, getuid};
 pub use setup::Setup;
 pub use start::{Launched, raise_descriptor_limit};
 
-use crate::system::spawn::Environment;
+use crate::system::spawn::{Environment, Input};
 use crate::world;
 
 /// A command that, as far as can be told without running it, will start.
@@ -27,6 +27,8 @@ pub struct Program {
     environment: Environment,
     /// One for each process of an MPI job.
     pub pmi_sockets: Vec<OwnedFd>,
+    /// For rank 0 of an interactive job.
+    pub live_input: Option<Input>,
 }
 
 impl Program {
@@ -45,7 +47,7 @@ impl Program {
                 ("/bin/sh".into(), ["/bin/sh", "-c", "--", script].map(Into::into).into())
             }
         };
-        Ok(Self { path, arguments, environment, pmi_sockets: vec![] })
+        Ok(Self { path, arguments, environment, pmi_sockets: vec![], live_input: None })
     }
 
     /// Gives every process a variable.

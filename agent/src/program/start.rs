@@ -137,6 +137,9 @@ impl Program {
             let mut spawn =
                 Spawn::new(self.path.as_ref(), &self.arguments, environment, &player.pipes)
                     .map_err(|error| self.explain(&error))?;
+            if let Some(input) = self.live_input.as_ref().filter(|_| player.rank == 0) {
+                spawn.connect(input).map_err(|error| self.explain(&error))?;
+            }
             if let Some(socket) = player.pmi {
                 spawn.hand_down(socket, pmi::DESCRIPTOR).map_err(|error| self.explain(&error))?;
             }

@@ -8,7 +8,8 @@ use downbeat_schemas::link::{Grant, Node, Rendezvous};
 use nix::sys::signal::{Signal, killpg};
 use tokio::sync::mpsc;
 
-use super::Session;
+use super::{Metering, Session};
+use crate::console::Console;
 use crate::paths::{self, Beacon};
 use crate::program::Launched;
 use crate::supervisor::{Action, Event};
@@ -33,6 +34,10 @@ impl Session {
                 self.break_off_tasks();
                 let mut spared = self.launchers.groups().clone();
                 spared.extend(sparing.and_then(|rank| self.departed.get(&rank)));
+                // An interactive shell ignores `TERM`.
+                if self.console.as_ref().is_some_and(Console::is_terminal) {
+                    family::signal(Signal::SIGHUP, &spared);
+                }
                 family::signal(Signal::SIGTERM, &spared);
                 family::signal(Signal::SIGCONT, self.launchers.groups());
             }
@@ -40,6 +45,7 @@ impl Session {
             Action::End { ending, interrupted } => {
                 self.called_off |= !ending.ran;
                 (self.ended, self.output) = (true, None);
+                self.record_usage();
                 self.record_end(ending, interrupted);
             }
         }
@@ -69,9 +75,12 @@ impl Session {
     }
 
     fn start(&mut self, grant: &Grant) {
-        let Some(program) = self.program.take() else { return };
+        let Some(mut program) = self.program.take() else { return };
         if let Some(array) = self.orders.array.clone() {
             return self.start_tasks(program, &array);
+        }
+        if let Err(outcome) = self.open_console(&mut program, grant) {
+            return self.events.push_front(Event::Started { processes: 0, failure: Some(outcome) });
         }
         let Launched { processes, at, sources, failure } =
             program.start(&self.orders, self.plan.here.processes, grant, self.clock);
@@ -84,6 +93,7 @@ impl Session {
         self.output = Some(output);
         self.watch_memory();
         if let Some(at) = at {
+            self.metering = Some(Metering::new(self.clock.at(at)));
             self.record(&Entry::Started { at: self.uplink.clock().to_peer(at) });
         }
     }

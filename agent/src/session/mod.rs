@@ -1,6 +1,8 @@
 //! The shell around the supervisor: it gathers events, and carries out actions.
 
 mod act;
+mod live;
+mod metering;
 mod peers;
 mod ports;
 mod signals;
@@ -13,6 +15,7 @@ use std::path::PathBuf;
 use downbeat_schemas::agent::{Entry, Orders, ToAgent};
 use downbeat_schemas::link::Grant;
 use downbeat_schemas::{Launch, Moment, Outcome, Output, Span, limits};
+use metering::Metering;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use signals::Signals;
@@ -20,6 +23,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::clock::Stopwatch;
+use crate::console::Console;
 use crate::journal::Journal;
 use crate::nodes::{Assignment, Launchers, Plan};
 use crate::paths::Beacon;
@@ -64,7 +68,10 @@ struct Session {
     ports: Option<Ports>,
     /// In an array's allocation, from the start until its last tally.
     tasks: Option<Runner>,
-    /// The last entry, while it waits for the ports to drain.
+    console: Option<Console>,
+    /// `Some` from the start until no process is left.
+    metering: Option<Metering>,
+    /// The last entry, while it waits for the ports or the console to drain.
     withheld: Option<Entry>,
     /// The processes that have not exited, with their ranks.
     ranks: HashMap<Pid, u32>,
@@ -97,6 +104,8 @@ pub async fn run(job: Job, mut journal: Journal, keeper: Pid, clock: Stopwatch) 
         pmi: None,
         ports: None,
         tasks: None,
+        console: None,
+        metering: None,
         withheld: None,
         ranks: HashMap::new(),
         departed: HashMap::new(),
@@ -116,6 +125,7 @@ pub async fn run(job: Job, mut journal: Journal, keeper: Pid, clock: Stopwatch) 
         fault.map_or_else(|| session.begin(), |detail| Err(Outcome::SiteFailure { detail }));
     session.events.extend(begun.err().map(Event::Failed));
     session.supervise().await?;
+    session.drain_console().await?;
     session.drain_ports().await?;
     session.hand_over().await;
     if session.launchers.are_running() {
@@ -176,6 +186,8 @@ impl Session {
         let running = self.supervisor.is_running();
         let sample = self.memory.as_ref().filter(|_| running).map(|(_, due)| *due);
         let tasks_due = self.tasks.as_ref().and_then(Runner::deadline);
+        let reading = self.metering.as_ref().filter(|_| running).map(|it| it.due);
+        let abandoned = async { Some(self.console.as_ref()?.abandoned().await) };
         let can_check_in = self.supervisor.is_preparing() && self.program.is_some();
         let addressed =
             async { self.uplink.state.wait_for(|it| it.address.is_some()).await.is_ok() };
@@ -196,6 +208,8 @@ impl Session {
             Some(()) = reach(self.clock, deadline) => self.events.push_back(Event::Tick),
             Some(()) = reach(self.clock, tasks_due) => {}
             Some(()) = reach(self.clock, sample) => self.sample_memory(),
+            Some(()) = reach(self.clock, reading) => self.sample_usage(),
+            Some(outcome) = abandoned, if running => self.events.push_back(Event::Failed(outcome)),
         }
         Ok(())
     }
@@ -230,6 +244,11 @@ impl Session {
                 };
                 self.events.push_back(event);
             }
+            ToAgent::Live(message) => {
+                if let Some(console) = &self.console {
+                    console.hear(message);
+                }
+            }
             ToAgent::Probe(probe) => self.probe(probe),
             ToAgent::Fence(fence) => self.follow_pmi(|pmi| pmi.release(fence)),
             ToAgent::Lease(lease) => self.tasks.iter_mut().for_each(|tasks| tasks.take(&lease)),
@@ -238,12 +257,17 @@ impl Session {
                 self.events.extend(Signal::try_from(i32::from(signal.number())).map(Event::Signal));
             }
             ToAgent::Stop | ToAgent::Dismissed => self.events.push_back(Event::Stop),
-            ToAgent::Start(_) | ToAgent::Stored { .. } | ToAgent::Live(_) => {}
+            ToAgent::Start(_) | ToAgent::Stored { .. } => {}
         }
     }
 
     fn reap(&mut self) {
-        while let Reaped::Child { pid, status, peak } = raw::reap() {
+        while let Reaped::Child { pid, status, peak, cpu } = raw::reap() {
+            if let Some(metering) = &mut self.metering
+                && !self.launchers.groups().contains(&pid)
+            {
+                metering.meter.reaped(cpu, peak);
+            }
             if self.tasks.as_mut().is_some_and(|tasks| tasks.on_exit(pid, status, peak)) {
                 continue;
             }

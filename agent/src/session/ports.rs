@@ -7,13 +7,14 @@ use downbeat_schemas::agent::Entry;
 use downbeat_schemas::{Ending, Outcome};
 
 use super::Session;
+use crate::console::Console;
 
 impl Session {
     /// The part's relays end with it, so word of a success waits for what is still in them.
     pub(super) fn record_end(&mut self, ending: Ending, interrupted: bool) {
         let must_wait = self.ports.is_some() && ending.outcome == Outcome::Succeeded;
         let entry = Entry::Ended { ending, interrupted };
-        if must_wait {
+        if must_wait || self.console.as_ref().is_some_and(Console::is_terminal) {
             self.withheld = Some(entry);
         } else {
             self.record_complaints();

@@ -7,7 +7,7 @@ use downbeat_schemas::agent::{ArrayOrders, Entry};
 use downbeat_schemas::array::Tally;
 use tokio::sync::mpsc;
 
-use super::Session;
+use super::{Metering, Session};
 use crate::program::Program;
 use crate::supervisor::Event;
 use crate::tasks::Runner;
@@ -24,6 +24,7 @@ impl Session {
                 (self.tasks, self.output) = (Some(runner), Some(output));
                 self.events.push_front(Event::Started { processes: 1, failure: None });
                 self.watch_memory();
+                self.metering = Some(Metering::new(self.clock.now()));
                 self.record(&Entry::Started { at: self.uplink.clock().to_peer(Moment::now()) });
             }
             Err(fault) => {

@@ -15,12 +15,16 @@ use super::raw::{self, Reaped};
 
 /// How long to go on killing. What lasts longer is stuck in the kernel, or is not ours to kill.
 pub const KILL_PATIENCE: Span = Span::from_secs(20);
+/// The unit of the times in `/proc`, whatever the kernel's own tick.
+const TICK_MILLIS: i64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Process {
     pub pid: Pid,
-    parent: Pid,
-    group: Pid,
+    pub parent: Pid,
+    pub group: Pid,
+    /// Its own, and that of the children that it has waited for.
+    pub cpu: Span,
 }
 
 impl Process {
@@ -33,7 +37,10 @@ impl Process {
         let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
         let mut fields = after_name.split_ascii_whitespace().skip(1);
         let mut next = || fields.next()?.parse().ok().map(Pid::from_raw);
-        Some(Self { pid: Pid::from_raw(pid), parent: next()?, group: next()? })
+        let (parent, group) = (next()?, next()?);
+        let times = fields.skip(8).take(4).filter_map(|ticks| ticks.parse().ok());
+        let cpu = Span::from_millis(times.fold(0, i64::saturating_add).saturating_mul(TICK_MILLIS));
+        Some(Self { pid: Pid::from_raw(pid), parent, group, cpu })
     }
 }
 
@@ -57,7 +64,7 @@ pub fn is_deserted(spared: &HashSet<Pid>) -> bool {
     if spared.is_empty() { is_childless() } else { descendants(spared).is_empty() }
 }
 
-/// All but the process groups in `spared`, and what they have started.
+/// All but the process groups in `spared`, and what they have started. Parents come first.
 pub fn descendants(spared: &HashSet<Pid>) -> Vec<Process> {
     if is_childless() {
         return vec![];

@@ -7,7 +7,7 @@ use downbeat_schemas::Size;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::unistd::Pid;
 
-use super::family;
+use super::family::{self, Process};
 
 pub struct MemoryGauge {
     limit: Size,
@@ -36,13 +36,30 @@ impl MemoryGauge {
 
     /// For a spike between two samples, which only a process's exit reveals.
     pub fn exceeded_at(&self, peak: Size) -> bool {
-        // A child's peak starts from that of the process that spawned it.
-        let ours = || getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| usage.max_rss());
-        peak > self.limit + self.mapped && peak > Size::from_kib(ours().try_into().unwrap_or(0))
+        peak > self.limit + self.mapped && peak > own_peak()
     }
 
     fn exceeded_by(&self, sizes: impl Iterator<Item = Size>) -> bool {
         sizes.fold(Size::ZERO, |total, size| total + size) > self.limit
+    }
+}
+
+/// A child's peak starts from that of the process that spawned it.
+pub fn own_peak() -> Size {
+    let peak = getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| usage.max_rss());
+    Size::from_kib(peak.try_into().unwrap_or(0))
+}
+
+/// What `family` holds now, if that is more than `peak`.
+pub fn raise_peak(peak: Size, family: &[Process]) -> Size {
+    let resident = |pid| sum(&read(pid, "status"), &["RssAnon", "RssShmem"]).unwrap_or_default();
+    let sizes: Vec<(Pid, Size)> = family.iter().map(|it| (it.pid, resident(it.pid))).collect();
+    match sizes.iter().fold(Size::ZERO, |total, (_, size)| total + *size) {
+        total if total <= peak || sizes.len() == 1 => total.max(peak),
+        _ => sizes
+            .iter()
+            .fold(Size::ZERO, |all, (pid, size)| all + proportional(*pid, *size))
+            .max(peak),
     }
 }
 

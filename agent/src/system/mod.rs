@@ -3,6 +3,8 @@
 pub mod family;
 pub mod helper;
 pub mod memory;
+pub mod meter;
 #[allow(unsafe_code)]
 pub mod raw;
 pub mod spawn;
+pub mod terminal;

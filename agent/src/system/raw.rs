@@ -1,10 +1,11 @@
 //! The few system calls that have no safe form.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use downbeat_schemas::Size;
+use downbeat_schemas::{Size, Span};
 use nix::libc;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -42,12 +43,20 @@ pub fn signal_queue(signals: &SigSet) -> io::Result<AsyncFd<SignalFd>> {
     Ok(unsafe { AsyncFd::register_with_interest(queue, Interest::READABLE) }?)
 }
 
+/// For a descriptor that does not block, and is neither a pipe nor a socket.
+pub fn register(descriptor: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` keeps the same open descriptor until it is dropped.
+    Ok(unsafe { AsyncFd::register(descriptor) }?)
+}
+
 pub enum Reaped {
     Child {
         pid: Pid,
         status: ExitStatus,
         /// The most that it, or any one process that it waited for, had resident.
         peak: Size,
+        /// Its own, and that of all that it waited for.
+        cpu: Span,
     },
     StillRunning,
     NoChildren,
@@ -56,6 +65,7 @@ pub enum Reaped {
 /// Collects one child that has ended, without blocking. Unlike `waitpid` in `nix`, this gives the
 /// peak memory, and keeps the status of a child that a real-time signal killed.
 pub fn reap() -> Reaped {
+    let span = |time: libc::timeval| Span::from_secs(time.tv_sec) + Span::from_micros(time.tv_usec);
     let mut status = 0;
     // SAFETY: `rusage` is plain integers, for which zero is valid.
     let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
@@ -67,6 +77,7 @@ pub fn reap() -> Reaped {
             pid: Pid::from_raw(pid),
             status: ExitStatus::from_raw(status),
             peak: Size::from_kib(usage.ru_maxrss.try_into().unwrap_or(0)),
+            cpu: span(usage.ru_utime) + span(usage.ru_stime),
         },
     }
 }

@@ -14,6 +14,13 @@ use nix::unistd::Pid;
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
+/// What a process reads, where that is not `/dev/null`.
+pub enum Input {
+    Pipe(OwnedFd),
+    /// The path of a terminal, which also takes all its output.
+    Terminal(CString),
+}
+
 /// Everything is made ready beforehand, so that [`Spawn::start`] is one call.
 pub struct Spawn {
     program: CString,
@@ -63,6 +70,20 @@ impl Spawn {
     /// The process gets `descriptor`, which must stay open until the start, as `number`.
     pub fn hand_down(&mut self, descriptor: &OwnedFd, number: RawFd) -> io::Result<()> {
         Ok(self.files.add_dup2(descriptor.as_raw_fd(), number)?)
+    }
+
+    pub fn connect(&mut self, input: &Input) -> io::Result<()> {
+        let path = match input {
+            Input::Pipe(pipe) => return self.hand_down(pipe, 0),
+            Input::Terminal(path) => path.as_c_str(),
+        };
+        // The first terminal that the leader of a session opens comes to control that session.
+        let session = PosixSpawnFlags::from_bits_retain(nix::libc::POSIX_SPAWN_SETSID.into());
+        let flags = self.attributes.flags()? - PosixSpawnFlags::POSIX_SPAWN_SETPGROUP;
+        self.attributes.set_flags(flags | session)?;
+        self.files.add_open(0, path, OFlag::O_RDWR, Mode::empty())?;
+        self.files.add_dup2(0, 1)?;
+        Ok(self.files.add_dup2(0, 2)?)
     }
 
     /// The process leads a group of its own, and runs on the calling thread's CPUs.

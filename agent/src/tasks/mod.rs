@@ -85,6 +85,14 @@ impl Runner {
         self.running.keys()
     }
 
+    /// Ends a task that has gone past a limit.
+    pub fn condemn(&mut self, leader: Pid, fault: Outcome) {
+        if let Some(task) = self.running.get_mut(&leader).filter(|task| task.fault.is_none()) {
+            let _ = killpg(leader, Signal::SIGTERM);
+            (task.fault, task.until) = (Some(fault), self.clock.now() + GRACE);
+        }
+    }
+
     /// Whether `pid` was a task.
     pub fn on_exit(&mut self, pid: Pid, status: ExitStatus, peak: Size) -> bool {
         let Some(Running { task, slot, since, fault, .. }) = self.running.remove(&pid) else {

@@ -17,10 +17,12 @@ use pump::{Frame, Outbound, Pump};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
 /// Messages read ahead of the receiver. Past that, the peer's writes wait.
 const READ_AHEAD: usize = 32;
+/// Bytes of offered messages that may wait to be written.
+const OFFERED: usize = 4 << 20;
 
 /// Asked at each ping; the link closes when it says no.
 pub(crate) type StillTrusted = Box<dyn Fn() -> bool + Send + Sync>;
@@ -34,6 +36,7 @@ pub struct Link<Out, In> {
 pub struct LinkSender<Out> {
     outbound: mpsc::UnboundedSender<Outbound>,
     readings: Arc<Mutex<Readings>>,
+    room: Arc<Semaphore>,
     sends: PhantomData<fn(Out)>,
 }
 
@@ -61,7 +64,8 @@ impl<Out: Serialize, In: DeserializeOwned + Send + 'static> Link<Out, In> {
         let readings = Arc::<Mutex<Readings>>::default();
         let pump = Pump { largest, remote, readings: readings.clone() };
         tokio::spawn(pump.run(stream, to_write, received));
-        Self { sender: LinkSender { outbound, readings, sends: PhantomData }, inbound }
+        let room = Arc::new(Semaphore::new(OFFERED));
+        Self { sender: LinkSender { outbound, readings, room, sends: PhantomData }, inbound }
     }
 
     /// `None` once the connection is lost. Safe to cancel.
@@ -86,8 +90,18 @@ impl<Out: Serialize> LinkSender<Out> {
     /// Never waits. A lost connection shows at the receiving end, not here.
     pub fn send(&self, message: Out) {
         match serde_json::to_vec(&Frame::Message(message)) {
-            Ok(frame) => drop(self.outbound.send(Outbound::Frame(frame))),
+            Ok(frame) => drop(self.outbound.send(Outbound::Frame(frame, None))),
             Err(error) => tracing::error!(%error, "a message cannot be encoded"),
+        }
+    }
+
+    /// For a message that may be lost. It is dropped if the peer is too far behind.
+    pub fn offer(&self, message: Out) {
+        if let Ok(frame) = serde_json::to_vec(&Frame::Message(message))
+            && let Ok(length) = frame.len().try_into()
+            && let Ok(room) = self.room.clone().try_acquire_many_owned(length)
+        {
+            let _ = self.outbound.send(Outbound::Frame(frame, Some(room)));
         }
     }
 
@@ -109,6 +123,7 @@ impl<Out> Clone for LinkSender<Out> {
         Self {
             outbound: self.outbound.clone(),
             readings: self.readings.clone(),
+            room: self.room.clone(),
             sends: PhantomData,
         }
     }

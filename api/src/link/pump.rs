@@ -10,7 +10,7 @@ use futures_util::{SinkExt, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
@@ -31,7 +31,7 @@ pub(super) enum Frame<T> {
 }
 
 pub(super) enum Outbound {
-    Frame(Vec<u8>),
+    Frame(Vec<u8>, Option<OwnedSemaphorePermit>),
     Marker(oneshot::Sender<()>),
 }
 
@@ -131,7 +131,7 @@ impl Pump {
                     Some(Timing::Ping.stamp()?)
                 }
                 next = to_write.recv() => match next {
-                    Some(Outbound::Frame(frame)) => Some(frame.into()),
+                    Some(Outbound::Frame(frame, _room)) => Some(frame.into()),
                     Some(Outbound::Marker(reached)) => {
                         SinkExt::<Bytes>::flush(&mut frames).await?;
                         let _ = reached.send(());

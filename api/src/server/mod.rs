@@ -8,12 +8,14 @@ mod host;
 mod http_settings;
 mod job_routes;
 mod listener;
+mod live_routes;
 mod lobby;
 mod openapi;
 mod pages;
 mod routes;
 mod streams;
 mod upgrades;
+mod usage_routes;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

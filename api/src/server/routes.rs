@@ -33,8 +33,11 @@ pub(super) fn router(
     rates: Rates,
     invite: Invite,
 ) -> Router {
-    let Routes { router, table } =
-        job_routes::routes().merge(super::events::routes()).merge(super::pages::routes());
+    let Routes { router, table } = job_routes::routes()
+        .merge(super::live_routes::routes())
+        .merge(super::usage_routes::routes())
+        .merge(super::events::routes())
+        .merge(super::pages::routes());
     let wrong_method = "this route does not take that method; see /v1/openapi.json";
     router
         .route("/v1/openapi.json", get(async move || Json(openapi::document(&table))))

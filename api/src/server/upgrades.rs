@@ -94,7 +94,7 @@ async fn relay(
     upgrade(request, move |stream| hosts.tunnels.take_tunnel(Tunnel::over(stream), caller, guest))
 }
 
-fn upgrade(
+pub(super) fn upgrade(
     request: Request,
     take: impl FnOnce(TokioIo<Upgraded>) + Send + 'static,
 ) -> Result<Response, ApiError> {

@@ -42,6 +42,7 @@ impl Desk {
     }
 
     pub(super) async fn commit(&mut self) -> Result<(), StoreError> {
+        self.write_letters()?;
         let changes = self.changes()?;
         self.store.insist(&changes).await?;
         for action in std::mem::take(&mut self.round.actions) {

@@ -6,6 +6,7 @@ mod bulletin;
 mod commit;
 mod family;
 mod guests;
+mod letters;
 mod questions;
 mod requests;
 mod site_news;
@@ -13,6 +14,7 @@ mod steps;
 mod workflows;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use bulletin::Bulletin;
 use commit::{Continuation, Round};
@@ -34,7 +36,8 @@ use tokio::time::timeout;
 
 use crate::follow::Snapshot;
 use crate::sites::Known;
-use crate::{Case, Dispatcher, Doorman, Settings, Signed, Site, Sites};
+use crate::switchboard::Switchboard;
+use crate::{Case, Dispatcher, Doorman, PostOffice, Settings, Signed, Site, Sites};
 
 const INPUTS_PER_ROUND: usize = 512;
 /// Silent sites are looked at this often. It also bounds any sleep, should the clock be set.
@@ -123,6 +126,8 @@ pub(crate) struct Desk {
     sites: Sites,
     silence: Span,
     doorman: Doorman,
+    pub switchboard: Switchboard,
+    post_office: Option<Arc<PostOffice>>,
     jobs: HashMap<Ticket, Box<Entry>>,
     tickets: HashMap<(Subject, JobId), Ticket>,
     /// The jobs that have something at each site, configured or not.
@@ -151,6 +156,8 @@ impl Desk {
             dispatcher,
             silence: settings.silence,
             doorman: settings.doorman.clone(),
+            switchboard: Switchboard::default(),
+            post_office: settings.post_office.clone(),
             jobs: HashMap::new(),
             tickets: HashMap::new(),
             present: HashMap::new(),
@@ -332,6 +339,7 @@ impl Desk {
         let scene = Scene::new(&self.sites, &self.jobs);
         if let Some(case) = scene.case(ticket).filter(|case| !case.description().delegates()) {
             self.guests.observe(case);
+            self.switchboard.observe(case);
             self.dispatcher.observe(case, scene);
         }
     }

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use super::{Answer, Desk, JobRecord, Scene, Submission};
 use crate::follow::Snapshot;
 use crate::matching::Options;
-use crate::{Case, Signed, unavailable};
+use crate::{Case, Signed, mail, unavailable};
 
 /// The job that a request was about.
 pub(super) enum Found {
@@ -50,6 +50,11 @@ impl Desk {
         owner: &Subject,
         mandate: &Mandate,
     ) -> Result<(Job, Signed), ApiError> {
+        if let Some((office, mail)) =
+            self.post_office.as_ref().zip(mandate.description.mail.as_ref())
+        {
+            office.admit(owner, mail)?;
+        }
         let submitted = Moment::now().max(self.last_submitted + Span::from_micros(1));
         let job = Job::new(ticket.clone(), owner.clone(), mandate, submitted);
         let signed = Signed::of(mandate.clone(), &mut self.site_lists);
@@ -141,6 +146,13 @@ impl Desk {
         let scene = Scene::new(&self.sites, &self.jobs);
         let case = scene.case(ticket)?;
         let mut status = case.job.status();
+        if let Some(wanted) = &case.description().mail {
+            status.warnings.extend(mail::warning(
+                self.post_office.as_deref(),
+                &status.owner,
+                wanted,
+            ));
+        }
         if case.job.wants_placing() {
             let why = match &case.description().reservation {
                 Some(host) => Some(format!("waiting for reservation {host} to be booked")),

@@ -2,7 +2,9 @@
 
 use downbeat_coalloc::job::{self, Heard};
 use downbeat_schemas::link::{Cursor, Event, Report};
-use downbeat_schemas::{Ending, Moment, Outcome, SiteName, SiteView, Subject, Ticket};
+use downbeat_schemas::usage::UsageRecord;
+use downbeat_schemas::{Ending, Moment, Outcome, PlacementId, SiteName, SiteView, Subject, Ticket};
+use downbeat_store::Change;
 
 use super::Desk;
 use crate::sites::OpenLink;
@@ -91,6 +93,14 @@ impl Desk {
             }
             Report::Tally(tally) if job.listens_to(&heard.site, heard.serial) => {
                 self.take_tally(&ticket, &tally);
+            }
+            // A part that the job has given up counts too.
+            Report::Used(bill) if job.sites().any(|site| *site == heard.site) => {
+                let (user, job) = (job.owner.clone(), job.id.clone());
+                let ended = heard.at.min(Moment::now());
+                let record = Box::new(UsageRecord { user, job, site: heard.site, ended, bill });
+                let placement = PlacementId { ticket, serial: heard.serial };
+                self.round.changes.push(Change::Usage { placement, record });
             }
             _ => self.step(&ticket, job::Event::Reported(heard)),
         }

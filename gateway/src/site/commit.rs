@@ -33,6 +33,7 @@ impl Site {
         let mut round = std::mem::take(&mut self.round);
         self.store_parts(&mut round)?;
         self.store_unused_tasks(&mut round);
+        self.bill_ended_parts(&mut round);
         self.store_reports(&mut round)?;
         self.around.store.insist(&round.changes).await?;
         for (id, action) in round.actions {

@@ -13,7 +13,7 @@ use downbeat_schemas::{Moment, PlacementId, Subject};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
-use super::{AgentLink, Feed, Input, LivePart, Surroundings};
+use super::{AgentLink, Feed, Input, LivePart, Surroundings, Switchboard};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -22,6 +22,7 @@ pub(crate) struct SiteHandle {
     around: Arc<Surroundings>,
     inbox: mpsc::Sender<Input>,
     links: AtomicU64,
+    switchboard: Switchboard,
 }
 
 impl LinkHost for SiteHandle {
@@ -44,8 +45,12 @@ pub(crate) fn is_same_secret(one: &Secret, other: &Secret) -> bool {
 }
 
 impl SiteHandle {
-    pub(super) fn new(around: Arc<Surroundings>, inbox: mpsc::Sender<Input>) -> Self {
-        Self { around, inbox, links: AtomicU64::new(1) }
+    pub(super) fn new(
+        around: Arc<Surroundings>,
+        inbox: mpsc::Sender<Input>,
+        switchboard: Switchboard,
+    ) -> Self {
+        Self { around, inbox, switchboard, links: AtomicU64::new(1) }
     }
 
     /// `None` unless it is here, is not over, and belongs to a job with ports.
@@ -83,9 +88,11 @@ impl SiteHandle {
         let feed = feed.map_err(|reason| link.send(FromSite::Rejected { reason })).ok()?;
         let sender = link.sender().clone();
         tokio::select! {
-            _ = self.send_reports(&conductor, number, sender, feed, sent) => None,
-            _ = self.pass_on_instructions(&conductor, number, link) => None,
+            _ = self.send_reports(&conductor, number, sender, feed, sent) => {}
+            _ = self.pass_on_instructions(&conductor, number, link) => {}
         }
+        self.switchboard.drop_conductor(number);
+        None
     }
 
     async fn send_reports(
@@ -100,6 +107,7 @@ impl SiteHandle {
         let Feed { sequence: backlog, view, .. } = feed.borrow().clone();
         let (name, view, mut shown) = (config.name.clone(), (*view).clone(), view);
         sender.send(FromSite::Welcome { name, store: store.epoch().store.clone(), backlog, view });
+        self.switchboard.add_conductor(conductor, link, sender.clone());
         loop {
             let latest = Some(feed.borrow_and_update().clone()).filter(|feed| feed.link == link)?;
             if !Arc::ptr_eq(&latest.view, &shown) {
@@ -129,7 +137,10 @@ impl SiteHandle {
             let conductor = conductor.clone();
             let input = match link.recv().await? {
                 ToSite::Hello { .. } => return None,
-                ToSite::Live { .. } => continue,
+                ToSite::Live { placement, message } => {
+                    self.switchboard.hear_conductor(number, &placement, message);
+                    continue;
+                }
                 ToSite::Acknowledge { sequence } => Input::Acknowledged { conductor, sequence },
                 ToSite::Instruction { placement, instruction } => {
                     let now = Moment::now();
@@ -169,11 +180,14 @@ impl SiteHandle {
         loop {
             let message = tokio::select! {
                 message = connection.recv() => message,
-                _ = &mut released => return None,
+                _ = &mut released => break,
             };
             let event = match message {
                 Some(FromAgent::Entry(entry)) => Some(Event::Journal(node, entry)),
-                Some(FromAgent::Live(_)) => continue,
+                Some(FromAgent::Live(message)) => {
+                    self.switchboard.hear_agent(link, &placement, message).await;
+                    continue;
+                }
                 Some(FromAgent::Hello { .. }) | None => None,
             };
             let has_ended = event.is_none();
@@ -182,8 +196,14 @@ impl SiteHandle {
                 .await
                 .ok()?;
             if has_ended {
-                return None;
+                break;
             }
         }
+        // Its hello may still be on its way to the site's task, which lets go only after that.
+        if !released.is_terminated() {
+            let _ = released.await;
+        }
+        self.switchboard.drop_agent(&placement, link);
+        None
     }
 }

@@ -1,6 +1,7 @@
 //! The one task that changes a site's parts. Each round it takes all the inputs that have come,
 //! steps the machines, commits once, and only then tells anybody or calls the batch system.
 
+mod billing;
 mod calls;
 mod commit;
 mod disclosure;
@@ -11,6 +12,7 @@ mod liveness;
 mod load;
 mod placing;
 mod polls;
+mod switchboard;
 mod turns;
 
 use std::collections::{BTreeSet, HashMap};
@@ -33,6 +35,7 @@ use liveness::Liveness;
 use load::Load;
 use polls::Poller;
 use serde::{Deserialize, Serialize};
+use switchboard::Switchboard;
 use tokio::sync::{mpsc, oneshot, watch};
 use turns::Turns;
 
@@ -127,6 +130,9 @@ struct PartRecord {
     /// Its job declares ports.
     has_ports: bool,
     array: Option<leases::Extent>,
+    is_interactive: bool,
+    /// What it is charged to.
+    project: Option<String>,
     needs: Needs,
     booking: Booking,
     secret: Secret,
@@ -156,6 +162,7 @@ pub(crate) struct Site {
     contention: Contention,
     load: Load,
     liveness: Liveness,
+    switchboard: Switchboard,
     round: Round,
 }
 
@@ -187,6 +194,7 @@ impl Site {
             turns: Turns::new(config, fork_queue),
             contention: Contention::default(),
             liveness: Liveness::default(),
+            switchboard: Switchboard::default(),
             round: Round::default(),
         };
         if !config.is_local() {
@@ -196,7 +204,7 @@ impl Site {
         // Reservations first, for the parts that run in them.
         records.sort_by_key(|record| (record.part.window().is_none(), record.arrived));
         records.into_iter().for_each(|record| site.adopt(record));
-        Ok((Arc::new(SiteHandle::new(around, inbox)), site.run(inputs)))
+        Ok((Arc::new(SiteHandle::new(around, inbox, site.switchboard.clone())), site.run(inputs)))
     }
 
     async fn run(mut self, mut inbox: mpsc::Receiver<Input>) -> StoreError {
@@ -248,6 +256,10 @@ impl Site {
                 match self.parts.get_mut(&placement).filter(knows) {
                     Some(entry) => {
                         guest.admit();
+                        if entry.record.is_interactive && node == 0 {
+                            let (sender, of) = (agent.sender.clone(), &entry.record.conductor);
+                            self.switchboard.add_agent(&placement, agent.link, sender, of);
+                        }
                         entry.agents.insert(node, agent);
                         self.step(&placement, Event::Connected(node));
                     }

@@ -73,6 +73,8 @@ impl Site {
             share,
             has_ports: mandate.description.needs_relays(),
             array,
+            is_interactive: mandate.description.interactive,
+            project: subjob.project,
             needs: Needs { walltime: Some(booking.walltime), ..needs },
             booking,
             secret: Secret(Blob(random::<32>().into())),

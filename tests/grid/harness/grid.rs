@@ -187,6 +187,19 @@ impl Grid {
         self.servers.get_mut(name).unwrap().kill();
     }
 
+    /// Restarts a server with a changed configuration.
+    pub fn reconfigure(&mut self, name: &str, change: impl FnOnce(String) -> String) {
+        let file = self[name].config_file();
+        fs::write(&file, change(fs::read_to_string(&file).unwrap())).unwrap();
+        self.restart(name);
+        for user in [&self.user, &self.user.at(&self[name])] {
+            let client = block_on(user.connect()).unwrap();
+            eventually("it has reached the sites", || {
+                block_on(client.sites()).unwrap().iter().all(|site| site.unreachable.is_none())
+            });
+        }
+    }
+
     pub fn restart(&mut self, name: &str) {
         self.kill(name);
         self.start(name);

@@ -13,6 +13,7 @@ mod probes;
 pub mod processes;
 mod server;
 pub mod systems;
+mod terminal;
 mod user;
 mod wire;
 
@@ -27,6 +28,7 @@ pub use job::Job;
 pub use namespaces::Network;
 pub use probes::{Gate, Trace};
 pub use server::{BROKER, SECOND_BROKER, Site};
+pub use terminal::Terminal;
 use tokio::runtime::Runtime;
 pub use user::User;
 

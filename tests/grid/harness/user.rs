@@ -58,15 +58,34 @@ impl User {
     }
 
     pub fn start(&self, arguments: &[impl AsRef<OsStr>]) -> Running {
+        self.spawn(self.command(&self.program).args(arguments))
+    }
+
+    /// Runs a line of shell, in which `downbeat` is the binary.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> Finished {
+        let path = format!("{}:/usr/bin:/bin", self.program.parent().unwrap().display());
+        self.spawn(self.command("/bin/sh").args(["-ec", script]).env("PATH", path)).finish()
+    }
+
+    /// The command keeps no pipe open afterwards.
+    pub fn spawn(&self, command: &mut Command) -> Running {
         let _inside = RUNTIME.enter();
-        let mut command = Command::new(&self.program);
-        command.args(arguments).current_dir(&self.home).env_clear().kill_on_drop(true);
+        let running = Running(command.spawn().unwrap());
+        command.stdin(Stdio::null());
+        running
+    }
+
+    /// Any program, in this user's surroundings.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.home).env_clear().kill_on_drop(true);
         command.env("PATH", "/usr/bin:/bin").env("HOME", &self.home).env("TMPDIR", &self.home);
         command.env("X509_USER_PROXY", &self.proxy_file);
         command.env("X509_CERT_DIR", &self.trust_directory);
         command.env("DOWNBEAT_URL", self.url.to_string());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        Running(command.spawn().unwrap())
+        command
     }
 
     #[track_caller]
@@ -94,7 +113,7 @@ impl User {
     }
 }
 
-pub struct Running(Child);
+pub struct Running(pub(super) Child);
 
 impl Running {
     pub fn signal(&self, signal: Signal) {
