@@ -16,19 +16,33 @@ pub struct Signed {
     /// Shared among jobs, since most have the same.
     pub sites: Arc<BTreeMap<SiteName, Subject>>,
     pub expires: Moment,
+    /// Only a step of a workflow has these.
+    pub leanings: Option<Box<Leanings>>,
+}
+
+/// What draws a step to one site more than to another.
+#[derive(Default)]
+pub struct Leanings {
     /// Where its workflow's plan wants it.
-    pub planned_site: Option<SiteName>,
+    pub planned: Option<SiteName>,
+    /// The bytes that it reads of earlier steps' files, and where those were made.
+    pub passed: Vec<(SiteName, u64)>,
 }
 
 impl Signed {
     pub(crate) fn of(mandate: Mandate, lists: &mut Interner<BTreeMap<SiteName, Subject>>) -> Self {
-        let Mandate { description, sites, expires, .. } = mandate;
-        Self { description, sites: lists.share(Arc::new(sites)), expires, planned_site: None }
+        let Mandate { description, sites, expires, step, .. } = mandate;
+        Self {
+            description,
+            sites: lists.share(Arc::new(sites)),
+            expires,
+            leanings: step.map(|_| Box::default()),
+        }
     }
 
     /// Other work, under the same signature.
     pub(crate) fn like(other: &Self, description: Description) -> Self {
-        Self { description, sites: other.sites.clone(), expires: other.expires, planned_site: None }
+        Self { description, sites: other.sites.clone(), expires: other.expires, leanings: None }
     }
 }
 
@@ -49,6 +63,10 @@ impl<'a> Case<'a> {
         let row =
             move |tag| TagRow { owner: job.owner.clone(), submitted: job.submitted, state, tag };
         Tag::all(name.as_deref(), labels).into_iter().map(row)
+    }
+
+    pub fn planned_site(self) -> Option<&'a SiteName> {
+        self.signed.leanings.as_ref()?.planned.as_ref()
     }
 
     pub fn limit(self) -> Span {

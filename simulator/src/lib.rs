@@ -2,12 +2,14 @@
 //!
 //! [`Log::read`] loads a log. [`replay`] runs it on one pool, and [`Grid::replay`] on several sites
 //! that have users of their own. Both give [`Metrics`], which [`plot`] compares.
+//! A [`workflow`] is run by the broker's rules and by HEFT's.
 
 mod grid;
 mod metrics;
 mod plot;
 mod pool;
 mod swf;
+pub mod workflow;
 
 pub use grid::{BadGrid, Broker, Disclosure, Grid, GridSite};
 pub use metrics::{Fairness, ForecastQuality, Metrics};

@@ -50,19 +50,16 @@ pub struct Session {
 
 impl Server {
     /// Connects, and runs `command` on this thread.
-    pub fn session(
-        self,
-        command: impl AsyncFnOnce(&Session) -> Result<ExitCode>,
-    ) -> Result<ExitCode> {
+    pub fn session<T>(self, command: impl AsyncFnOnce(&Session) -> Result<T>) -> Result<T> {
         self.session_with(&job_files::profile()?, command)
     }
 
     /// The same, for a command that has read the profile already.
-    pub fn session_with(
+    pub fn session_with<T>(
         self,
         profile: &Profile,
-        command: impl AsyncFnOnce(&Session) -> Result<ExitCode>,
-    ) -> Result<ExitCode> {
+        command: impl AsyncFnOnce(&Session) -> Result<T>,
+    ) -> Result<T> {
         let url = self.url.as_ref().filter(|url| !url.is_empty()).or(profile.url.as_ref());
         let url = url.ok_or_else(|| {
             miette!(

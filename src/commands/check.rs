@@ -1,10 +1,12 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use downbeat_schemas::workflow::{Graph, Step};
 use downbeat_schemas::{Command, Description, Subjob};
 
 use crate::job_files;
 use crate::terminal::jobs::or_blank;
+use crate::terminal::steps::some_names;
 use crate::terminal::{Format, Table, escaped};
 
 /// Validate a job file, offline
@@ -22,12 +24,27 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
     let draft = job_files::draft(&args.file, &job_files::profile()?)?;
     args.format.print(&draft, || {
         let job = &draft.description;
+        if job.is_workflow() {
+            return format!("{} is valid\n\n{}", escaped(args.file.display()), steps(&job.steps));
+        }
         let headings =
             ["SUBJOB", "SITE", "COUNT", "CORES", "NODES", "MEMORY", "GPUS", "WALLTIME", "COMMAND"];
         let table = Table::new(headings, job.subjobs.iter().map(|subjob| row(job, subjob)));
         format!("{} is valid\n\n{table}", escaped(args.file.display()))
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn steps(steps: &[Step]) -> Table<6> {
+    let graph = Graph::of(steps).unwrap_or_default();
+    let rows = steps.iter().zip(&graph.before).flat_map(|(step, before)| {
+        let after = some_names(before.iter().map(|it| &steps[*it].name));
+        step.description.subjobs.iter().map(move |subjob| {
+            let [_, site, count, .., walltime, command] = row(&step.description, subjob);
+            [step.name.to_string(), after.clone(), site, count, walltime, command]
+        })
+    });
+    Table::new(["STEP", "AFTER", "SITE", "COUNT", "WALLTIME", "COMMAND"], rows)
 }
 
 fn row(job: &Description, subjob: &Subjob) -> [String; 9] {

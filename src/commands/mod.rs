@@ -11,6 +11,7 @@ mod convert;
 mod demo;
 mod explain;
 mod gatekeeper;
+mod graph;
 mod logs;
 mod modify;
 mod plan;
@@ -19,6 +20,7 @@ mod portal;
 mod proxy;
 mod renew;
 mod reserve;
+mod resubmit;
 mod run;
 mod shell;
 mod signal;
@@ -41,7 +43,9 @@ pub enum Command {
     Shell(shell::Args),
     Attach(attach::Args),
     Submit(submit::Args),
+    Resubmit(resubmit::Args),
     Check(check::Args),
+    Graph(graph::Args),
     Convert(convert::Args),
     Status(status::Args),
     Explain(explain::Args),
@@ -91,6 +95,8 @@ impl Command {
             Self::Check(args) => check::run(args),
             Self::Convert(args) => convert::run(args),
             Self::Completions(args) => completions::run(args),
+            Self::Graph(args) => graph::run(args),
+            Self::Resubmit(args) => resubmit::run(args),
             Self::Status(args) => status::run(args),
             Self::Explain(args) => explain::run(args),
             Self::Wait(args) => wait::run(args),

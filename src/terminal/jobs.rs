@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use downbeat_schemas::{Forecast, JobStatus, Moment, Span, SubjobState, SubjobStatus};
 
-use super::{Table, arrays, escaped, times};
+use super::{Table, arrays, escaped, steps, times};
 
 /// A cell that may be empty.
 pub fn or_blank(value: Option<impl Display>) -> String {
@@ -39,7 +39,7 @@ pub fn list(jobs: &[JobStatus]) -> impl Display + use<> {
             ago(job.submitted, now),
             or_blank(job.forecast.map(|forecast| about(forecast.expected, now))),
             ran(job.started, job.ended, now),
-            or_blank(job.reason.as_ref()),
+            or_blank(job.reason.clone().or(job.progress.map(steps::counts))),
         ]
     };
     Table::new(
@@ -60,6 +60,7 @@ pub fn details(job: &JobStatus) -> String {
         ("owner", job.owner.to_string()),
         ("state", job.state.to_string()),
         ("reason", or_blank(job.reason.as_ref())),
+        ("progress", or_blank(job.progress.map(steps::counts))),
         ("tasks", or_blank(job.array.as_ref().map(arrays::counts))),
         ("exit code", or_blank(job.exit_code)),
         ("submitted", ago(job.submitted, now)),
@@ -70,6 +71,9 @@ pub fn details(job: &JobStatus) -> String {
         ("revision", or_blank((job.revision > 1).then_some(job.revision))),
         ("signature", or_blank((!job.state.is_final()).then_some(signature))),
     ]);
+    if !job.steps.is_empty() {
+        return format!("{facts}\n\n{}", steps::table(&job.steps, now));
+    }
     let headings =
         ["SUBJOB", "SITE", "STATE", "COUNT", "BATCH ID", "NODES", "STARTS", "RAN", "REASON"];
     let parts = Table::new(headings, job.subjobs.iter().map(|part| part_row(part, now)));
@@ -121,6 +125,6 @@ fn ago(then: Moment, now: Moment) -> String {
     format!("{} ago", (now - then).rough())
 }
 
-fn ran(started: Option<Moment>, ended: Option<Moment>, now: Moment) -> String {
+pub(super) fn ran(started: Option<Moment>, ended: Option<Moment>, now: Moment) -> String {
     or_blank(started.map(|started| (ended.unwrap_or(now) - started).rough()))
 }

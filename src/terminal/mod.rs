@@ -5,6 +5,7 @@ pub mod jobs;
 pub mod planning;
 mod progress;
 pub mod raw;
+pub mod steps;
 mod table;
 pub mod times;
 pub mod usage;

@@ -9,7 +9,7 @@ use downbeat_schemas::array::ArrayStatus;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::jobs::{or_blank, summary};
-use super::{arrays, escaped, note, times};
+use super::{arrays, escaped, note, steps, times};
 
 /// More subjobs than this would scroll off a small terminal.
 const SUBJOBS_SHOWN: usize = 12;
@@ -27,6 +27,7 @@ impl Progress {
             return self.show_tasks(job, array);
         }
         let mut lines = vec![summary(job)];
+        lines.extend(job.progress.map(|counts| format!("    {}", steps::counts(counts))));
         lines.extend(job.window.map(|window| format!("    booked {}", times::window(window))));
         lines.extend(job.subjobs.iter().take(SUBJOBS_SHOWN).map(|part| {
             let site = or_blank(part.site.as_ref().map(|site| format!(" at {site}")));

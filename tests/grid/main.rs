@@ -37,3 +37,4 @@ mod rsl;
 mod simulate;
 mod site_setup;
 mod usage;
+mod workflows;

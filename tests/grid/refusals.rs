@@ -23,7 +23,7 @@ fn site() -> (Grid, Trace, Mandate) {
     (grid, ran, job)
 }
 
-fn placement(envelope: &Envelope) -> Placement {
+pub fn placement(envelope: &Envelope) -> Placement {
     let (subjob, age) = ("main".parse().unwrap(), Moment::EPOCH);
     let share = Share {
         subjob,

@@ -8,6 +8,7 @@ use downbeat_schemas::SiteName;
 
 use super::Planned;
 use super::splitting::divide;
+use super::steps::weigh_passed_files;
 use super::tracking::Seat;
 
 #[derive(Default)]
@@ -34,7 +35,8 @@ impl Layout {
 }
 
 impl Planned {
-    pub(super) fn draft(&self, case: Case, parts: Vec<Part>) -> Job {
+    pub(super) fn draft(&self, case: Case, mut parts: Vec<Part>) -> Job {
+        weigh_passed_files(case, &mut parts);
         let (job, description) = (case.job, case.description());
         let has_owner =
             |members: &[String]| members.iter().any(|it| subject_matches(it, &job.owner));
@@ -57,6 +59,7 @@ impl Planned {
     /// The members that the job cannot start without. `None` while closed queues keep it out.
     pub(super) fn lay_out(&mut self, case: Case, options: Options, scene: Scene) -> Option<Layout> {
         let mut options = self.narrow(case, options, scene)?;
+        self.keep_to_plan(case, &mut options, scene);
         let has_required = options.wants.iter().any(|want| want.is_required);
         options.wants.retain(|want| want.is_required || !has_required);
         let mut shares = options.pack(scene.sites, Site::size)?;

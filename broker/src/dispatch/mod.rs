@@ -6,6 +6,7 @@ mod memory;
 mod placing;
 mod policies;
 mod splitting;
+mod steps;
 mod tracking;
 mod views;
 mod windows;

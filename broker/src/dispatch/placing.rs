@@ -80,7 +80,9 @@ impl Planned {
         }
         let Some(tracked) = self.jobs.get_mut(&case.job.ticket) else { return };
         let may_split = case.description().subjobs.iter().any(|subjob| subjob.split.is_some());
-        if (may_split || !tracked.let_down_by.is_empty()) && !tracked.is_restless {
+        if (may_split || case.planned_site().is_some() || !tracked.let_down_by.is_empty())
+            && !tracked.is_restless
+        {
             tracked.is_restless = true;
             self.restless.push_back(case.job.ticket.clone());
         }

@@ -198,7 +198,12 @@ impl Planned {
             ending.outcome,
             Outcome::SiteFailure { .. } | Outcome::NodeFailure { .. } | Outcome::Lost { .. }
         );
-        if is_sites_fault {
+        let is_step = case.signed.leanings.is_some();
+        if is_sites_fault
+            || (is_step
+                && ending.outcome.exit_code() != Some(0)
+                && ending.outcome != Outcome::Stopped)
+        {
             tracked.let_down_by.retain(|site| *site != part.site);
             tracked.let_down_by.push(part.site.clone());
         }

@@ -31,6 +31,18 @@ impl Job {
         })
     }
 
+    /// For a new child, whose work has used up attempts before.
+    pub fn begin_at(&mut self, attempt: u32) {
+        self.attempt = attempt;
+    }
+
+    /// For a child that was done, and whose outputs are gone.
+    pub fn forfeit(&mut self, reason: String) {
+        if let Phase::Ended { verdict, .. } = &mut self.phase {
+            *verdict = Verdict::last(JobState::Lost, Some(reason), None);
+        }
+    }
+
     pub(super) fn parent_state(&self) -> JobState {
         match self.parent.as_deref().cloned().unwrap_or_default() {
             Parent { is_cancelled: true, .. } => JobState::Stopping,

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use downbeat_coalloc::job::Job;
 use downbeat_identity::random;
+use downbeat_schemas::files::Results;
 use downbeat_schemas::{Control, Description, Envelope, Mandate, Moment, Output, StepName, Ticket};
 use downbeat_store::{Change, StoreError, StoredOutput};
 use serde::{Deserialize, Serialize};
 
-use super::workflows::Workflow;
 use super::{Desk, JobRecord};
 use crate::Signed;
+use crate::workflow::{Take, Workflow};
 
 /// What makes a job a child.
 #[derive(Clone, Serialize, Deserialize)]
@@ -22,6 +23,9 @@ pub(crate) struct Kin {
     /// What its parent knows it by.
     pub number: u32,
     pub step: Option<StepName>,
+    pub take: Take,
+    /// Of a step that is a parent itself: the outputs of its children.
+    pub gathered: Vec<Results>,
     /// What it is planned as, where that is not what its envelope says.
     pub description: Option<Box<Description>>,
 }
@@ -97,6 +101,8 @@ impl Desk {
             parent: parent.clone(),
             number,
             step: mandate.step.as_ref().map(|step| step.name.clone()),
+            take: Take::default(),
+            gathered: vec![],
             description: description.map(Box::new),
         };
         let (ticket, mandate) = (Ticket::from_random(random()), kin.narrow(mandate));
@@ -125,6 +131,9 @@ impl Desk {
                 true
             }
         };
+        if is_news && has_ended {
+            self.gather(&parent, ticket);
+        }
         if is_news {
             self.roused.entry(parent).or_default().insert(ticket.clone());
         }
@@ -197,8 +206,27 @@ impl Desk {
         self.jobs.get_mut(parent)?.family.as_deref_mut()
     }
 
+    /// A child's record leaves memory at its end, and later steps may need its outputs.
+    fn gather(&mut self, parent: &Ticket, child: &Ticket) {
+        let [Some(elder), Some(child)] = self.jobs.get_disjoint_mut([parent, child]) else {
+            return;
+        };
+        if let Some(kin) = &mut elder.record.kin {
+            kin.gathered.extend(child.record.results().cloned());
+            self.round.changed_jobs.insert(parent.clone());
+        }
+    }
+
     fn children_of(&mut self, parent: &Ticket) -> BTreeSet<Ticket> {
         self.family(parent).map(|family| family.children.clone()).unwrap_or_default()
+    }
+}
+
+impl JobRecord {
+    /// Its outputs and, for a step, those of its children.
+    pub fn results(&self) -> impl Iterator<Item = &Results> {
+        let gathered = self.kin.iter().flat_map(|kin| &kin.gathered);
+        self.job.results().map(|(_, results)| results).chain(gathered)
     }
 }
 

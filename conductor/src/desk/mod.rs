@@ -62,13 +62,14 @@ pub(crate) enum Input {
 }
 
 /// An envelope whose signature has been checked.
+#[derive(Clone)]
 pub(crate) struct Submission {
     pub owner: Subject,
     pub mandate: Mandate,
     pub envelope: Envelope,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct JobRecord {
     pub job: Job,
     /// Chunks of output stored so far.

@@ -10,6 +10,7 @@ use downbeat_schemas::planning::{
 };
 use downbeat_schemas::{Forecast, JobStatus, Mandate, Moment, SiteName, Subject, Ticket};
 
+use super::steps::{first_step, of_step};
 use super::{Desk, Scene, Submission};
 use crate::matching::{Fit, judge};
 use crate::{Booking, Case, Signed, Site, Sites};
@@ -20,6 +21,9 @@ const SLOTS: usize = 4096;
 impl Desk {
     /// `stored` and `mandate` stand in for a job that is settled.
     pub(crate) fn explain(&mut self, stored: &Job, mandate: Mandate) -> Explanation {
+        if let Some((step, child, mandate)) = self.foremost_step(&stored.ticket, &mandate) {
+            return of_step(&step, self.explain(&child, mandate));
+        }
         let status = self.status(&stored.ticket).unwrap_or_else(|| stored.status());
         let signed = Signed::of(mandate, &mut self.site_lists);
         let scene = Scene::new(&self.sites, &self.jobs);
@@ -36,6 +40,12 @@ impl Desk {
     pub(crate) fn dry_run(&mut self, submission: &Submission) -> Result<Explanation, ApiError> {
         let ticket = Ticket::from_random(random());
         let (job, signed) = self.admit(&ticket, &submission.owner, &submission.mandate)?;
+        if let Some(step) = first_step(&signed.description) {
+            let description = step.description.clone();
+            let mandate = Mandate { description, ..submission.mandate.clone() };
+            let alone = Submission { mandate, ..submission.clone() };
+            return Ok(of_step(&step.name, self.dry_run(&alone)?));
+        }
         let (case, scene) =
             (Case { job: &job, signed: &signed }, Scene::new(&self.sites, &self.jobs));
         let mut explanation = by_matching(case, &self.sites);

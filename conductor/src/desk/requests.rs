@@ -38,7 +38,8 @@ impl Desk {
         self.last_submitted = job.submitted;
         self.keep_envelope(&ticket, 1, &submission.envelope);
         self.adopt(JobRecord::new(job), signed, &submission.envelope);
-        self.keep_inherited(&ticket, inherited);
+        self.keep_settled(&inherited);
+        self.recall_steps(&ticket, inherited);
         self.round.changed_jobs.insert(ticket.clone());
         Ok(Found::Live(ticket))
     }

@@ -1,9 +1,13 @@
-//! Admitting a workflow: each step must be able to run, or have been done by an earlier job.
+//! Admitting a workflow: each step must be able to run, or have been done by an earlier job. And
+//! explaining one, by a step that stands for it.
 
 use std::collections::hash_map::{Entry, HashMap};
 
 use downbeat_api::ApiError;
+use downbeat_coalloc::job::Job;
 use downbeat_identity::random;
+use downbeat_schemas::planning::Explanation;
+use downbeat_schemas::workflow::{Graph, Step};
 use downbeat_schemas::{Description, JobState, Mandate, StepName, Subject, Ticket};
 use downbeat_store::{Change, Record};
 
@@ -60,19 +64,36 @@ impl Desk {
         Ok(copies)
     }
 
-    pub(super) fn keep_inherited(&mut self, root: &Ticket, copies: Vec<JobRecord>) {
-        for copy in &copies {
-            let (ticket, revision) = (copy.job.ticket.clone(), copy.job.revision());
-            let row = |record| Change::Child {
+    /// Stores children that the desk never had.
+    pub(super) fn keep_settled(&mut self, children: &[JobRecord]) {
+        for child in children {
+            let Some((kin, record)) = child.kin.as_ref().zip(Record::of(child).ok()) else {
+                continue;
+            };
+            let (ticket, root) = (child.job.ticket.clone(), kin.root.clone());
+            let revision = child.job.revision();
+            self.round.changes.push(Change::Child {
                 ticket,
-                root: root.clone(),
+                root,
                 settled: true,
                 revision,
                 record,
-            };
-            self.round.changes.extend(Record::of(copy).map(row));
+            });
         }
-        self.recall_steps(root, copies);
+    }
+
+    /// The most urgent step that is under way. One that has yet to start has more to explain.
+    pub(super) fn foremost_step(
+        &self,
+        workflow: &Ticket,
+        mandate: &Mandate,
+    ) -> Option<(StepName, Job, Mandate)> {
+        let entry = self.jobs.get(workflow).filter(|it| it.signed.description.is_workflow())?;
+        let children = entry.family.as_ref()?.children.iter().filter_map(|it| self.jobs.get(it));
+        let child =
+            children.min_by_key(|it| (!it.case().awaits_start(), it.record.job.submitted))?;
+        let mandate = Mandate { description: child.signed.description.clone(), ..mandate.clone() };
+        Some((child.record.kin.as_ref()?.step.clone()?, child.record.job.clone(), mandate))
     }
 
     async fn done_steps(
@@ -85,4 +106,17 @@ impl Desk {
         let done = steps.filter(|record| record.job.state() == JobState::Done);
         Ok(done.filter_map(|record| Some((record.kin.as_ref()?.step.clone()?, record))).collect())
     }
+}
+
+/// One that could start at once.
+pub(super) fn first_step(workflow: &Description) -> Option<&Step> {
+    let (steps, graph) = (&workflow.steps, Graph::of(&workflow.steps).ok()?);
+    let is_ready = |(step, before): &(&Step, &Vec<usize>)| {
+        step.done_in.is_none() && before.iter().all(|it| steps[*it].done_in.is_some())
+    };
+    steps.iter().zip(&graph.before).find(is_ready).map(|(step, _)| step)
+}
+
+pub(super) fn of_step(name: &StepName, explanation: Explanation) -> Explanation {
+    Explanation { reason: format!("step `{name}`: {}", explanation.reason), ..explanation }
 }

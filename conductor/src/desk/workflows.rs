@@ -1,120 +1,17 @@
 //! A workflow's turn: it hears how its steps fare, and makes a child of each that may go.
 
-use std::collections::HashSet;
-
 use downbeat_coalloc::job::{Event, Job};
-use downbeat_identity::Excerpts;
-use downbeat_planner::workflow::{Course, Release, Stand};
-use downbeat_schemas::workflow::{Graph, StepCounts};
-use downbeat_schemas::{Description, Envelope, JobState, SiteName, Span, Ticket};
+use downbeat_identity::random;
+use downbeat_schemas::files::Passed;
+use downbeat_schemas::{Size, Ticket};
 
 use super::family::Machine;
 use super::{Desk, Entry, JobRecord};
 use crate::Signed;
-use crate::workflow::{Survey, flow_of, latest};
+use crate::workflow::{Birth, Workflow};
 
-/// Nothing here is stored: it follows from the envelope and from the records of the children.
-pub(super) struct Workflow {
-    pub excerpts: Excerpts,
-    course: Course,
-    /// What the course was last planned for.
-    survey: Option<Survey>,
-    counts: StepCounts,
-    running: HashSet<usize>,
-    /// The first to fail: why, and with what exit code.
-    failure: Option<(String, Option<u8>)>,
-}
-
-impl Workflow {
-    pub fn new(description: &Description, envelope: &Envelope) -> Self {
-        let graph = Graph::of(&description.steps).unwrap_or_default();
-        Self {
-            excerpts: Excerpts::of(envelope),
-            course: Course::new(flow_of(&description.steps, &graph)),
-            survey: None,
-            counts: StepCounts { total: description.steps.len() as u32, ..StepCounts::default() },
-            running: HashSet::new(),
-            failure: None,
-        }
-    }
-
-    pub fn renew(&mut self, envelope: &Envelope) {
-        (self.excerpts, self.survey) = (Excerpts::of(envelope), None);
-    }
-
-    fn hear(&mut self, news: News, signed: &Signed) {
-        let News { step, state, site, reason, exit_code } = news;
-        let place = signed.sites.keys().position(|name| Some(name) == site.as_ref());
-        let planned = match self.course.stand(step) {
-            Some(Stand::Out(place)) => place,
-            _ => None,
-        };
-        self.set(
-            step,
-            match state {
-                JobState::Done => Stand::Done(place),
-                state if state.is_final() => Stand::Failed,
-                _ => Stand::Out(place.or(planned)),
-            },
-        );
-        match state {
-            JobState::Running | JobState::Suspended => self.running.insert(step),
-            _ => self.running.remove(&step),
-        };
-        self.counts.running = self.running.len() as u32;
-        if matches!(state, JobState::Failed | JobState::Lost) {
-            self.counts.failed += 1;
-            let (name, why) = (&signed.description.steps[step].name, reason.unwrap_or_default());
-            self.failure.get_or_insert((format!("step `{name}` failed: {why}"), exit_code));
-        }
-    }
-
-    fn set(&mut self, step: usize, stand: Stand) {
-        let is_done = |stand| u32::from(matches!(stand, Some(Stand::Done(_))));
-        self.counts.done =
-            self.counts.done + is_done(Some(stand)) - is_done(self.course.stand(step));
-        self.course.set(step, stand);
-    }
-
-    fn trouble(&self) -> Option<String> {
-        let (first, _) = self.failure.as_ref()?;
-        Some(match self.counts.failed {
-            0 | 1 => first.clone(),
-            failed => format!("{first}; {failed} steps failed in all"),
-        })
-    }
-
-    fn verdict(&self) -> Event {
-        if self.counts.done == self.counts.total {
-            return Event::Concluded { state: JobState::Done, reason: None, exit_code: Some(0) };
-        }
-        let exit_code = self.failure.as_ref().and_then(|(_, code)| *code).filter(|code| *code != 0);
-        Event::Concluded { state: JobState::Failed, reason: self.trouble(), exit_code }
-    }
-}
-
-/// How a step stands.
-struct News {
-    step: usize,
-    state: JobState,
-    site: Option<SiteName>,
-    reason: Option<String>,
-    exit_code: Option<u8>,
-}
-
-impl News {
-    fn of(record: &JobRecord) -> Option<Self> {
-        let (step, status) = (record.kin.as_ref()?.number as usize, record.job.status());
-        let site = status.subjobs.into_iter().next().and_then(|subjob| subjob.site);
-        Some(Self {
-            step,
-            state: status.state,
-            site,
-            reason: status.reason,
-            exit_code: status.exit_code,
-        })
-    }
-}
+/// The receipts that go with one placement, which must fit in a message.
+const RECEIPTS: Size = Size::from_mib(3);
 
 impl Entry {
     fn workflow(&mut self) -> Option<(&mut Workflow, &Signed, &mut Job)> {
@@ -127,28 +24,24 @@ impl Entry {
 
 impl Desk {
     pub(super) fn attend_workflow(&mut self, parent: &Ticket, changed: Vec<Ticket>) {
-        for child in changed {
-            let news = self.jobs.get(&child).and_then(|entry| News::of(&entry.record));
-            if let Some((news, (workflow, signed, _))) = news.zip(self.workflow(parent)) {
-                workflow.hear(news, signed);
-            }
-        }
-        let Some((_, _, job)) = self.workflow(parent) else { return };
+        changed.iter().for_each(|child| self.hear_of_step(parent, child));
+        let entry = self.jobs.get_mut(parent).and_then(|entry| entry.workflow());
+        let Some((workflow, signed, job)) = entry else { return };
         if !(job.is_stopping() || job.is_paused()) {
-            self.replan(parent);
-            while let Some(release) = self.workflow(parent).and_then(|it| it.0.course.release()) {
-                self.spawn_step(parent, release);
+            workflow.survey(job, signed, &self.sites);
+            while let Some(birth) =
+                self.workflow(parent).and_then(|(it, signed, _)| it.release(signed))
+            {
+                self.spawn_step(parent, birth);
             }
         }
         self.sum_up(parent);
     }
 
-    /// Tells a workflow of the steps that it has had, before a restart or in an earlier job.
     pub(super) fn recall_steps(&mut self, parent: &Ticket, children: Vec<JobRecord>) {
-        let Some((workflow, signed, _)) = self.workflow(parent) else { return };
-        let mut records: Vec<_> = latest(parent, children).into_values().collect();
-        records.sort_by_cached_key(|record| record.job.status().ended);
-        records.iter().filter_map(News::of).for_each(|news| workflow.hear(news, signed));
+        if let Some((workflow, signed, _)) = self.workflow(parent) {
+            workflow.recall(parent, children, signed);
+        }
     }
 
     /// Their plans may count on a site that has come or gone.
@@ -159,36 +52,51 @@ impl Desk {
         }
     }
 
+    /// For a step, or for an allocation of one.
+    pub(super) fn passed_to(&self, ticket: &Ticket) -> Option<Vec<Passed>> {
+        let kin = self.jobs.get(ticket)?.record.kin.as_ref()?;
+        match &self.jobs.get(&kin.parent)?.family.as_ref()?.machine {
+            Machine::Workflow(workflow) => Some(workflow.passed(kin.number as usize)),
+            Machine::Array => self.passed_to(&kin.parent),
+        }
+    }
+
     fn workflow(&mut self, ticket: &Ticket) -> Option<(&mut Workflow, &Signed, &mut Job)> {
         self.jobs.get_mut(ticket)?.workflow()
     }
 
-    fn replan(&mut self, parent: &Ticket) {
-        let entry = self.jobs.get_mut(parent).and_then(|entry| entry.workflow());
-        let Some((workflow, signed, job)) = entry else { return };
-        let survey = Survey::of(signed, &self.sites);
-        if workflow.survey.as_ref() != Some(&survey) {
-            if let Some(ground) = survey.ground(job, signed, &self.sites) {
-                workflow.course.plan(&ground);
-            }
-            workflow.survey = Some(survey);
-        }
+    fn hear_of_step(&mut self, parent: &Ticket, child: &Ticket) {
+        let [Some(parent), Some(child)] = self.jobs.get_disjoint_mut([parent, child]) else {
+            return;
+        };
+        let Some((workflow, signed, job)) = parent.workflow() else { return };
+        let new_ticket = || Ticket::from_random(random());
+        let lost =
+            (!job.is_stopping()).then(|| workflow.recover(&mut child.record, signed, new_ticket));
+        workflow.hear(&child.record, signed);
+        self.keep_settled(lost.flatten().as_slice());
     }
 
-    fn spawn_step(&mut self, parent: &Ticket, Release { task, place, turn }: Release) {
+    fn spawn_step(&mut self, parent: &Ticket, birth: Birth) {
         let Some((workflow, signed, _)) = self.workflow(parent) else { return };
-        let site = place.and_then(|place| signed.sites.keys().nth(place)).cloned();
-        let adjust = |record: &mut JobRecord, signed: &mut Signed| {
-            // Dispatchers take older jobs first.
-            record.job.submitted = record.job.submitted + Span::from_micros(turn.into());
-            signed.planned_site = site;
+        let Birth { step, take, attempt, lag, leanings } = birth;
+        let size = |it: &Passed| {
+            it.signed.len() + it.inputs.iter().map(|it| it.as_str().len()).sum::<usize>()
         };
-        let envelope = workflow.excerpts.step(task);
-        let child = envelope.and_then(|it| self.spawn_with(parent, task as u32, it, None, adjust));
+        if workflow.passed(step).iter().map(size).sum::<usize>() as u64 > RECEIPTS.bytes() {
+            let why = "it reads the files of too many steps; gather some of them in a step between";
+            return workflow.fail(step, why, None, signed);
+        }
+        let adjust = |record: &mut JobRecord, signed: &mut Signed| {
+            record.job.submitted = record.job.submitted + lag;
+            record.job.begin_at(attempt);
+            record.kin.iter_mut().for_each(|kin| kin.take = take);
+            signed.leanings = Some(leanings.into());
+        };
+        let envelope = workflow.excerpts.step(step);
+        let child = envelope.and_then(|it| self.spawn_with(parent, step as u32, it, None, adjust));
         if let (None, Some((workflow, signed, _))) = (child, self.workflow(parent)) {
-            let reason = Some("its part of the signed workflow cannot be read".into());
-            let state = JobState::Failed;
-            workflow.hear(News { step: task, state, site: None, reason, exit_code: None }, signed);
+            workflow.fail(step, "its part of the signed workflow cannot be read", None, signed);
         }
     }
 

@@ -1,33 +1,62 @@
 //! A workflow and its sites, in the planner's terms.
 
-use downbeat_coalloc::job::{Job, Member};
-use downbeat_planner::workflow::{Flow, Ground, Place, Task, USUAL_BANDWIDTH};
-use downbeat_schemas::workflow::{Graph, Step};
-use downbeat_schemas::{Description, Span};
+use std::collections::HashMap;
 
-use crate::matching::judge;
+use downbeat_coalloc::job::{Job, Member};
+use downbeat_planner::workflow::{File, Flow, Ground, Place, Task, USUAL_BANDWIDTH};
+use downbeat_schemas::files::{Digest, FilePath};
+use downbeat_schemas::workflow::{Graph, Step};
+use downbeat_schemas::{Description, Size, Span};
+
+use crate::matching::{Fit, judge};
 use crate::{Case, Signed, Site, Sites};
 
 /// With nothing to go by, all steps are ranked as if they took this long.
 const USUAL_LENGTH: Span = Span::from_minutes(10);
+/// Any file is worth something to keep in place.
+const USUAL_SIZE: Size = Size::from_mib(1);
 
-pub(crate) fn flow_of(steps: &[Step], graph: &Graph) -> Flow {
-    let task = |(step, before): (&Step, &Vec<usize>)| {
-        let cores = step.description.subjobs.iter().map(|it| it.count.saturating_mul(it.cores));
-        Task {
+#[derive(PartialEq, Eq, Hash)]
+enum Origin<'a> {
+    Step(usize, FilePath),
+    User(&'a [Digest]),
+}
+
+pub(super) fn flow_of(steps: &[Step], graph: &Graph) -> Flow {
+    let (mut tasks, mut files, mut places) = (vec![], vec![], HashMap::new());
+    for ((step, before), sources) in steps.iter().zip(&graph.before).zip(&graph.sources) {
+        let subjobs = &step.description.subjobs;
+        let passed = sources.iter().filter_map(|(path, maker)| {
+            let path: FilePath = path.parse().ok()?;
+            let bytes = steps[*maker].output_sizes.get(&path).unwrap_or(&USUAL_SIZE).bytes();
+            Some((Origin::Step(*maker, path), File { maker: Some(*maker), bytes }))
+        });
+        let trees = subjobs.iter().flat_map(|it| &it.inputs).filter_map(|it| it.tree.as_ref());
+        let brought =
+            trees.map(|it| (Origin::User(&it.manifest), File { maker: None, bytes: it.bytes }));
+        let place = |(origin, file)| {
+            *places.entry(origin).or_insert_with(|| {
+                files.push(file);
+                files.len() - 1
+            })
+        };
+        tasks.push(Task {
             before: before.clone(),
             length: step.estimate.or(step.description.length()).unwrap_or(USUAL_LENGTH),
-            cores: cores.fold(0, u32::saturating_add),
-            reads: vec![],
-        }
-    };
-    Flow::new(steps.iter().zip(&graph.before).map(task).collect(), vec![])
+            cores: subjobs
+                .iter()
+                .map(|it| it.count.saturating_mul(it.cores))
+                .fold(0, u32::saturating_add),
+            reads: passed.chain(brought).map(place).collect(),
+        });
+    }
+    Flow::new(tasks, files)
 }
 
 /// The sites that a workflow may use, in the order of their names. One that is out of reach, or does
 /// not say how large it is, has no cores.
 #[derive(PartialEq)]
-pub(crate) struct Survey(Vec<Place>);
+pub(super) struct Survey(Vec<Place>);
 
 impl Survey {
     pub fn of(workflow: &Signed, sites: &Sites) -> Self {
@@ -55,7 +84,7 @@ impl Survey {
     fn fits(&self, step: Case, sites: &Sites) -> Vec<usize> {
         let members = Member::all_of(step.description());
         let ([member], true) = (&members[..], is_simple(step.description())) else { return vec![] };
-        let holds_it = |fit: &crate::matching::Fit| fit.most >= member.count && !fit.is_closed;
+        let holds_it = |fit: &Fit| fit.most >= member.count && !fit.is_closed;
         let fitting =
             judge(step, member, sites).filter(|(_, fit)| fit.as_ref().is_ok_and(holds_it));
         let places =

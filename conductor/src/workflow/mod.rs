@@ -1,19 +1,48 @@
-//! Workflows, apart from the desk: in the planner's terms, and as their owners see them.
+//! Workflows, apart from the desk: how far one has come, and how that is put to the planner and to
+//! its owner.
 
 mod ground;
+mod handover;
+mod progress;
 mod status;
 
 use std::collections::HashMap;
 
 use downbeat_schemas::Ticket;
-pub(crate) use ground::{Survey, flow_of};
+pub(crate) use progress::{Birth, Workflow};
+use serde::{Deserialize, Serialize};
 
 use crate::desk::JobRecord;
 
-/// The child that stands for each step of a workflow, by the step's number.
-pub(crate) fn latest(workflow: &Ticket, children: Vec<JobRecord>) -> HashMap<u32, JobRecord> {
+/// A step is made a child again when files that it made, or that it needs, are lost.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Take {
+    /// Counts from 0.
+    pub number: u32,
+    /// It ended for lack of another step's files, and does not count.
+    pub is_void: bool,
+}
+
+/// A workflow's own children, with the numbers of their steps. Later takes come later.
+fn takes(workflow: &Ticket, children: Vec<JobRecord>) -> Vec<(usize, Take, JobRecord)> {
     let numbered = |record: JobRecord| {
-        Some((record.kin.as_ref().filter(|kin| kin.parent == *workflow)?.number, record))
+        let kin = record.kin.as_ref().filter(|kin| kin.parent == *workflow)?;
+        Some((kin.number as usize, kin.take, record))
     };
-    children.into_iter().filter_map(numbered).collect()
+    let mut takes: Vec<_> = children.into_iter().filter_map(numbered).collect();
+    takes.sort_by_cached_key(|(_, take, record)| (take.number, record.job.status().ended));
+    takes
+}
+
+/// The child that stands for each step that has one.
+pub(crate) fn latest(workflow: &Ticket, children: Vec<JobRecord>) -> HashMap<usize, JobRecord> {
+    let mut latest = HashMap::new();
+    for (step, take, record) in takes(workflow, children) {
+        if take.is_void {
+            latest.remove(&step)
+        } else {
+            latest.insert(step, record)
+        };
+    }
+    latest
 }

@@ -20,9 +20,9 @@ impl Conductor {
         let mut statuses: Vec<Option<JobStatus>> = vec![None; steps.len()];
         let (mut numbers, mut waiting) = (vec![], vec![]);
         for (number, record) in latest(&workflow.ticket, children) {
-            statuses[number as usize] = Some(record.job.status());
+            statuses[number] = Some(record.job.status());
             if record.job.wants_placing() && waiting.len() < EXPLAINED {
-                numbers.push(number as usize);
+                numbers.push(number);
                 waiting.push(record);
             }
         }
@@ -52,9 +52,10 @@ impl Conductor {
                 reason,
                 exit_code: status.as_ref().and_then(|it| it.exit_code),
                 attempt: status.as_ref().map_or(1, |it| it.attempt),
-                done_in: step.done_in.clone(),
+                done_in: step.done_in.clone().filter(|_| state == JobState::Done),
                 started: status.as_ref().and_then(|it| it.started),
                 ended: status.as_ref().and_then(|it| it.ended),
+                array: status.as_ref().and_then(|it| it.array.clone()),
                 subjobs: status.as_ref().map(|it| it.subjobs.clone()).unwrap_or_default(),
             }
         };

@@ -6,6 +6,7 @@ use petgraph::algo::{kosaraju_scc, toposort};
 use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::Step;
+use super::makers::Makers;
 use crate::{Flaw, StepName};
 
 /// The most names that the refusal of a cycle spells out.
@@ -29,13 +30,20 @@ impl Graph {
                 return Err(flaw(index, "name", problem));
             }
         }
-        let mut graph = Self { before: vec![], sources: vec![BTreeMap::new(); steps.len()] };
-        for (index, (step, sources)) in steps.iter().zip(&graph.sources).enumerate() {
+        let (mut graph, makers) = (Self::default(), Makers::of(steps));
+        for (index, step) in steps.iter().enumerate() {
             let place = |name| {
                 places.get(name).copied().ok_or_else(|| flaw(index, "after", unknown(name, steps)))
             };
-            let mut before = step.after.iter().map(place).collect::<Result<Vec<_>, _>>()?;
-            before.extend(sources.values());
+            let after = step.after.iter().map(place).collect::<Result<Vec<_>, _>>()?;
+            let (mut before, mut sources) = (after.clone(), BTreeMap::new());
+            for input in step.description.subjobs.iter().flat_map(|subjob| &subjob.inputs) {
+                let maker = makers.find(input, index, &after);
+                let maker = maker.map_err(|problem| flaw(index, "inputs", problem))?;
+                before.extend(maker);
+                sources.extend(input.local_path().map(|path| path.to_string()).zip(maker));
+            }
+            graph.sources.push(sources);
             before.sort_unstable();
             before.dedup();
             graph.before.push(before);

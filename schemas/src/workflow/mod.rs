@@ -2,6 +2,7 @@
 
 mod graph;
 mod layout;
+mod makers;
 mod sheets;
 mod status;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use sheets::{Cover, Pieces, Source, StepTerms};
 pub use status::{StepCounts, StepStatus};
 
+use crate::files::FilePath;
 use crate::{Description, Flaw, JobId, Reserve, Size, Span, StepName, limits};
 
 /// A job within a workflow.
@@ -30,7 +32,7 @@ pub struct Step {
     pub estimate: Option<Span>,
     /// How large some of its outputs should be.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub output_sizes: BTreeMap<String, Size>,
+    pub output_sizes: BTreeMap<FilePath, Size>,
     /// The owner's earlier job that did this step, so that it does not run again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub done_in: Option<JobId>,
@@ -84,6 +86,11 @@ impl Step {
         }
         if self.estimate.is_some_and(|estimate| estimate > limits::WALLTIME) {
             return flaw("estimate", "it is longer than any job may run");
+        }
+        let outputs = || self.description.subjobs.iter().flat_map(|subjob| &subjob.outputs);
+        let is_listed = |path: &FilePath| outputs().any(|output| output.from.covers(path));
+        if let Some(path) = self.output_sizes.keys().find(|path| !is_listed(path)) {
+            return flaw("output_sizes", &format!("`{path}` is not among the step's `outputs`"));
         }
         self.description.validate()
     }

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::array::ArrayStatus;
 use crate::{JobId, JobState, Moment, StepName, SubjobStatus};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -28,6 +29,9 @@ pub struct StepStatus {
     pub done_in: Option<JobId>,
     pub started: Option<Moment>,
     pub ended: Option<Moment>,
+    /// The tasks of a step that is an array.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub array: Option<ArrayStatus>,
     /// Empty until the steps before it are done.
     pub subjobs: Vec<SubjobStatus>,
 }

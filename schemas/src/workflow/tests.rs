@@ -31,12 +31,35 @@ fn steps_take_what_they_leave_out_from_the_top_level() {
 }
 
 #[test]
+fn a_file_comes_from_the_step_that_lists_it() {
+    let job = read(
+        "command: x\nsteps:\n\
+         - {name: a, inputs: [mine], outputs: [state, 'site://north/big']}\n\
+         - {name: b, after: a, inputs: [./state], outputs: [state]}\n\
+         - {name: c, after: b, inputs: [state, 'site://north/big']}",
+    );
+    let Graph { before, sources } = Graph::of(&job.unwrap().steps).unwrap();
+    assert_eq!(before, [vec![], vec![0], vec![0, 1]]);
+    let state_from = |step| BTreeMap::from([("state".into(), step)]);
+    assert_eq!(sources, [BTreeMap::new(), state_from(0), state_from(1)]);
+}
+
+#[test]
 fn a_flawed_workflow_is_refused_with_the_cause_and_the_place() {
     for (steps, words) in [
         (
             "[{name: a, after: c}, {name: b, after: a}, {name: c, after: b}, {name: d, after: c}]",
             "cycle: `a` -> `b` -> `c` -> `a`;",
         ),
+        (
+            "[{name: a, inputs: y, outputs: x}, {name: b, inputs: x/part, outputs: y}]",
+            "cycle: `a` -> `b` (reads x/part) -> `a` (reads y);",
+        ),
+        (
+            "[{name: a, outputs: x}, {name: b, outputs: x}, {name: c, inputs: x}]",
+            "an output of both `a` and `b`",
+        ),
+        ("[{name: a, output_sizes: {x: 1G}}]", "not among the step's `outputs`"),
         ("[{name: a, after: a}]", "cycle: `a` -> `a`;"),
         ("[{name: first}, {name: b, after: frist}]", "did you mean `first`? at frist"),
         ("[{name: a}, {name: a}]", "two steps are named `a`"),

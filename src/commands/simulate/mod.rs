@@ -1,22 +1,25 @@
+mod workflow;
+
 use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use downbeat_planner::Policy;
-use downbeat_schemas::Span;
+use downbeat_schemas::{Size, Span};
 use downbeat_simulator::{Broker, Grid, Log, Metrics, Options, plot, replay};
 use indicatif::{ProgressBar, ProgressStyle};
-use miette::{IntoDiagnostic, Result};
+use miette::{IntoDiagnostic, Result, ensure};
 
 use crate::terminal::jobs::or_blank;
 use crate::terminal::{Format, Table, failure, note};
 
 /// Replay a job log through the planner, and compare policies
 ///
+/// A recorded workflow is run by the broker's rules and by HEFT's, on three unlike sites or --grid's.
 /// With --json, prints one line for each policy, with times in seconds.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A log in the Standard Workload Format: plain, .gz or .xz
+    /// A log in the Standard Workload Format: plain, .gz or .xz. Or a workflow in WfFormat: .json
     log: PathBuf,
     /// fifo, easy, conservative, fair-share or plan; may be repeated [default: all of them]
     #[arg(long, value_delimiter = ',')]
@@ -34,6 +37,9 @@ pub struct Args {
     /// Score the start that each job was forecast when it was submitted
     #[arg(long)]
     forecasts: bool,
+    /// For a workflow: what a link between sites carries in a second [default: 1 Gbit]
+    #[arg(long, value_name = "SIZE")]
+    bandwidth: Option<Size>,
     #[command(flatten)]
     format: Format,
 }
@@ -47,6 +53,18 @@ struct Line<'a> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let grid = args.grid.as_deref().map(Grid::read).transpose().map_err(failure)?;
+    if args.log.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) {
+        ensure!(
+            args.policy.is_empty()
+                && args.processors.is_none()
+                && args.plot.is_none()
+                && !args.forecasts,
+            "a workflow takes only --grid, --bandwidth and --json"
+        );
+        workflow::run(&args.log, grid.as_ref(), args.bandwidth, args.format)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    ensure!(args.bandwidth.is_none(), "--bandwidth is for a workflow, whose file ends in .json");
     let log = Log::read(&args.log, args.processors).map_err(failure)?;
     let jobs = grid.as_ref().map_or(log.jobs.len(), |grid| grid.runnable(&log).len());
     if jobs == 0 {

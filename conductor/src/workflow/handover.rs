@@ -1,0 +1,99 @@
+//! Files that go from one step to another, and what is done when they are lost.
+
+use std::collections::BTreeMap;
+
+use downbeat_planner::workflow::Stand;
+use downbeat_schemas::files::{FilePath, Passed, Results};
+use downbeat_schemas::{Ending, Outcome, PlacementId, SiteName, Ticket};
+
+use super::Workflow;
+use crate::Signed;
+use crate::desk::JobRecord;
+
+/// No site that keeps saying that files are lost makes a step go round for ever.
+const MOST_TAKES: u32 = 100;
+
+impl Workflow {
+    /// What the sites of a step need, to fetch the files that earlier steps made for it.
+    pub fn passed(&self, step: usize) -> Vec<Passed> {
+        let passed = self.handed(step).map(|(results, inputs)| results.pass(inputs));
+        passed.collect()
+    }
+
+    /// How many bytes of them lie at which site.
+    pub(super) fn whereabouts(&self, step: usize) -> Vec<(SiteName, u64)> {
+        let bytes = |(results, inputs): (&Results, Vec<FilePath>)| {
+            let wanted =
+                results.sizes.iter().filter(|(it, _)| inputs.iter().any(|path| it.covers(path)));
+            (
+                results.receipt.site.clone(),
+                wanted.fold(0, |sum, (_, size)| size.saturating_add(sum)),
+            )
+        };
+        self.handed(step).map(bytes).collect()
+    }
+
+    /// If `child` failed for lack of an earlier step's files, makes it void and has that step done
+    /// again. Where that is not allowed, returns a new record of the earlier step, which says that it
+    /// is lost.
+    pub fn recover(
+        &mut self,
+        child: &mut JobRecord,
+        signed: &Signed,
+        new_ticket: impl FnOnce() -> Ticket,
+    ) -> Option<JobRecord> {
+        let (producer, detail) = lack(child)?;
+        let kin = child.kin.as_mut().filter(|kin| kin.take.number < MOST_TAKES)?;
+        kin.take.is_void = true;
+        let has_made_it = |step: &usize| {
+            self.results(*step).any(|results| results.receipt.placement == producer)
+                && matches!(self.course.stand(*step), Some(Stand::Done(_)))
+        };
+        let sources = self.graph.sources.get(kin.number as usize)?;
+        let step = sources.values().copied().find(has_made_it)?;
+        let (mut made, described) =
+            (self.made.get(&step)?.clone(), &signed.description.steps[step]);
+        let take = &mut made.kin.as_mut()?.take;
+        take.number += 1;
+        let is_repeatable = described.done_in.is_none() && !described.description.delegates();
+        if is_repeatable && made.job.attempt() <= described.description.retries {
+            self.again.insert(step, (take.number, made.job.attempt() + 1));
+            self.set(step, Stand::Waiting);
+            return None;
+        }
+        made.job.ticket = new_ticket();
+        made.job.forfeit(format!(
+            "its outputs are lost ({detail}); `downbeat resubmit` makes them again"
+        ));
+        self.hear(&made, signed);
+        Some(made)
+    }
+
+    fn results(&self, step: usize) -> impl Iterator<Item = &Results> {
+        self.made.get(&step).into_iter().flat_map(JobRecord::results)
+    }
+
+    /// Each part that has worked for `step`, with the inputs that it may serve.
+    fn handed(&self, step: usize) -> impl Iterator<Item = (&Results, Vec<FilePath>)> {
+        let mut by_maker: BTreeMap<usize, Vec<FilePath>> = BTreeMap::new();
+        for (path, maker) in self.graph.sources.get(step).into_iter().flatten() {
+            by_maker.entry(*maker).or_default().extend(path.parse::<FilePath>());
+        }
+        by_maker
+            .into_iter()
+            .flat_map(|(maker, inputs)| self.results(maker).map(move |it| (it, inputs.clone())))
+    }
+}
+
+/// The part whose files a failed job could not get, and why.
+fn lack(child: &JobRecord) -> Option<(PlacementId, String)> {
+    let mut parts = child.job.members().iter().filter_map(|member| member.part.as_ref());
+    let has_run = parts.clone().any(|part| part.started.is_some());
+    let lack = parts.find_map(|part| match &part.ended.as_ref()?.1 {
+        Ending { outcome: Outcome::InputFailed { detail, producer }, .. } => {
+            Some((producer.clone()?, detail.clone()))
+        }
+        _ => None,
+    });
+    lack.filter(|_| child.job.has_ended() && !has_run)
+}

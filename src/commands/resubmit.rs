@@ -1,0 +1,108 @@
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use downbeat_schemas::workflow::{Graph, Step, layers};
+use downbeat_schemas::{Description, JobState, JobStatus, Moment};
+use miette::{Result, ensure};
+use serde_json::json;
+
+use crate::client::{Follower, Server, exit_code};
+use crate::job_files;
+use crate::terminal::{Format, failure, jobs, note};
+
+/// Submit a job that has ended again, and print the new id
+///
+/// A workflow goes on from where it stopped: its finished steps do not run again.
+#[derive(clap::Args)]
+pub struct Args {
+    /// A job's id, a prefix of it, or `last`
+    id: String,
+    /// The mended workflow. Steps that it changes run again, and so do all after them
+    file: Option<PathBuf>,
+    /// Run a workflow's finished steps again too
+    #[arg(long)]
+    all: bool,
+    /// Wait for the new job to end, and exit with 0 only if it is done
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    server: Server,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let profile = job_files::profile()?;
+    let mended = args.file.as_deref().map(|file| job_files::draft(file, &profile)).transpose()?;
+    args.server.session_with(&profile, async |session| {
+        let old = session.job(&args.id).await?;
+        ensure!(old.state.is_final(), "job {} is {}; wait for it, or cancel it", old.id, old.state);
+        let before = session.signed_before(&old).await?.description;
+        ensure!(!before.interactive, "job {} took live input; start it as you did before", old.id);
+        let mut description = match mended {
+            Some(draft) => session.complete(draft).await?,
+            None => without_past_deadlines(before.clone()),
+        };
+        description.steps.iter_mut().for_each(|step| step.done_in = None);
+        if description.is_workflow() && !args.all {
+            let (kept, all) =
+                (keep_done(&mut description.steps, &before.steps, &old)?, description.steps.len());
+            ensure!(
+                kept < all,
+                "every step of job {} is done; give --all to run them again",
+                old.id
+            );
+            note(format!("{kept} of {all} steps are done, and will not run again"));
+        }
+        let signed = session.sign(description, &session.sites(&profile).await?)?;
+        session.warn_if_short_lived();
+        let job = session.submit(&signed).await.map_err(failure)?;
+        args.format.print(&json!({"id": job.id}), || &job.id)?;
+        if !args.wait {
+            return Ok(ExitCode::SUCCESS);
+        }
+        let job = Follower::outcome(&session.client, job).await?;
+        note(jobs::summary(&job));
+        Ok(exit_code(job.state == JobState::Done))
+    })
+}
+
+fn without_past_deadlines(mut job: Description) -> Description {
+    if job.deadline.take_if(|deadline| *deadline <= Moment::now()).is_some()
+        && !job.subjobs.is_empty()
+    {
+        note("a `deadline` that has passed is left out");
+    }
+    for step in &mut job.steps {
+        step.description = without_past_deadlines(std::mem::take(&mut step.description));
+    }
+    job
+}
+
+/// Marks the steps that `old` has done, unless they or any before them have changed, and counts them.
+fn keep_done(steps: &mut [Step], earlier: &[Step], old: &JobStatus) -> Result<usize> {
+    let (graph, mut is_same) = (Graph::of(steps).map_err(failure)?, vec![false; steps.len()]);
+    let earlier: HashMap<_, _> =
+        earlier.iter().zip(&old.steps).map(|(step, status)| (&step.name, (step, status))).collect();
+    for index in layers(&graph.before).concat() {
+        let Some((step, status)) = earlier.get(&steps[index].name) else { continue };
+        let (now, then) = (&graph.before[index], &status.after);
+        is_same[index] = work(&step.description) == work(&steps[index].description)
+            && now.len() == then.len()
+            && now.iter().all(|it| is_same[*it]);
+        if is_same[index] && status.state == JobState::Done {
+            steps[index].done_in = Some(step.done_in.as_ref().unwrap_or(&old.id).clone());
+        }
+    }
+    Ok(steps.iter().filter(|step| step.done_in.is_some()).count())
+}
+
+/// Without what only says when, where and for how long it may run.
+fn work(step: &Description) -> Description {
+    let mut work = step.clone();
+    (work.walltime, work.start_after, work.deadline, work.retries) = (None, None, None, 0);
+    work.sites.clear();
+    work.subjobs.iter_mut().for_each(|it| (it.walltime, it.memory, it.site) = (None, None, None));
+    work
+}
