@@ -4,14 +4,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use downbeat_identity::{Credential, Trust};
+use downbeat_identity::{BearerToken, Credential, Trust};
 use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
 use downbeat_schemas::usage::{UsageQuery, UsageRecord, UsageRow};
 use downbeat_schemas::{Control, Envelope, JobStatus, SiteStatus, Subject, Update, limits};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::header::{CONNECTION, CONTENT_TYPE, HOST, UPGRADE};
+use hyper::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, HOST, UPGRADE};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use openssl::ssl::SslContext;
@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 use crate::dial::{LINK_PROTOCOL, Requester, client_context, dial, read_body};
 use crate::jobs::Submission;
-use crate::{ApiError, Follow, JobQuery, Link, LiveLink, ServerUrl};
+use crate::{ApiError, Follow, Identity, JobQuery, Link, LiveLink, Login, ServerUrl};
 
 /// A server answers, or sends a blank line on a stream, well within this.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -34,6 +34,7 @@ struct Shared {
     url: ServerUrl,
     server: Subject,
     context: SslContext,
+    token: Option<BearerToken>,
     trust: Arc<Trust>,
     idle: Mutex<Vec<Requester>>,
 }
@@ -44,11 +45,28 @@ impl Client {
         credential: &Credential,
         trust: Arc<Trust>,
     ) -> Result<Self, ApiError> {
-        let context = client_context(Some(credential))?;
+        Self::open(url, client_context(Some(credential))?, None, trust).await
+    }
+
+    /// Without a token, it can only ask for the [issuers](Self::issuers).
+    pub async fn connect_with_token(
+        url: &ServerUrl,
+        token: Option<BearerToken>,
+        trust: Arc<Trust>,
+    ) -> Result<Self, ApiError> {
+        Self::open(url, client_context(None)?, token, trust).await
+    }
+
+    async fn open(
+        url: &ServerUrl,
+        context: SslContext,
+        token: Option<BearerToken>,
+        trust: Arc<Trust>,
+    ) -> Result<Self, ApiError> {
         let dialled = dial(url, &context).await?;
         let server = dialled.verify(url, &trust)?;
         let idle = Mutex::new(vec![dialled.requester]);
-        Ok(Self(Arc::new(Shared { url: url.clone(), server, context, trust, idle })))
+        Ok(Self(Arc::new(Shared { url: url.clone(), server, context, token, trust, idle })))
     }
 
     pub fn url(&self) -> &ServerUrl {
@@ -58,6 +76,14 @@ impl Client {
     /// The subject of the server's certificate, which a mandate must name.
     pub fn server(&self) -> &Subject {
         &self.0.server
+    }
+
+    pub async fn issuers(&self) -> Result<Vec<Login>, ApiError> {
+        self.get("/v1/issuers").await
+    }
+
+    pub async fn identity(&self) -> Result<Identity, ApiError> {
+        self.get("/v1/caller").await
     }
 
     pub async fn sites(&self) -> Result<Vec<SiteStatus>, ApiError> {
@@ -187,7 +213,9 @@ impl Client {
         path: &str,
         body: Vec<u8>,
     ) -> Result<(Response<Incoming>, Requester), ApiError> {
-        let request = request
+        let bearer = self.0.token.iter().map(|token| format!("Bearer {}", token.current()));
+        let request = bearer
+            .fold(request, |request, it| request.header(AUTHORIZATION, it))
             .uri(path)
             .header(HOST, self.0.url.authority())
             .header(CONTENT_TYPE, "application/json")
@@ -206,7 +234,7 @@ impl Client {
     }
 
     async fn requester(&self) -> Result<Requester, ApiError> {
-        let Shared { url, server, context, trust, idle } = &*self.0;
+        let Shared { url, server, context, trust, idle, .. } = &*self.0;
         let take = || idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         while let Some(mut requester) = take() {
             if requester.ready().await.is_ok() {

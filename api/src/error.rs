@@ -1,6 +1,6 @@
 use axum::Json;
 use axum::response::{IntoResponse, Response};
-use downbeat_identity::Rejection;
+use downbeat_identity::{BadToken, Rejection};
 use hyper::StatusCode;
 use hyper::header::CONTENT_TYPE;
 use schemars::JsonSchema;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub enum ApiError {
     #[error("{0}")]
     Invalid(String),
-    /// One side does not accept the other's certificate, or a signature.
+    /// One side does not accept the other's certificate, token or signature.
     #[error("{0}")]
     Untrusted(String),
     #[error("{0}")]
@@ -82,5 +82,11 @@ impl ApiError {
 impl From<Rejection> for ApiError {
     fn from(rejection: Rejection) -> Self {
         Self::Untrusted(rejection.to_string())
+    }
+}
+
+impl From<BadToken> for ApiError {
+    fn from(why: BadToken) -> Self {
+        Self::Untrusted(why.to_string())
     }
 }

@@ -5,7 +5,9 @@ use downbeat_identity::Peer;
 use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
 use downbeat_schemas::usage::{UsageQuery, UsageRecord, UsageRow};
-use downbeat_schemas::{Control, Envelope, JobState, JobStatus, Label, Moment, SiteStatus, Update};
+use downbeat_schemas::{
+    Control, Description, Envelope, JobId, JobState, JobStatus, Label, Moment, SiteStatus, Update,
+};
 use futures_util::stream::BoxStream;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,10 +26,16 @@ pub trait JobApi: Send + Sync + 'static {
     /// Refuses a caller who may not use this server at all. It is asked before each other call.
     fn admit(&self, caller: &Peer) -> Result<(), ApiError>;
 
-    async fn sites(&self) -> Result<Vec<SiteStatus>, ApiError>;
+    async fn sites(&self, caller: &Peer) -> Result<Vec<SiteStatus>, ApiError>;
 
     /// Answers once the job is on disk. The same envelope again changes nothing.
     async fn submit(&self, caller: &Peer, envelope: Envelope) -> Result<JobStatus, ApiError>;
+
+    /// Signs the job as attester for the caller, and submits it. The same again changes nothing.
+    async fn attest(&self, caller: &Peer, job: Unsigned) -> Result<JobStatus, ApiError>;
+
+    /// What `attest` would make of the job, or its refusal. Nothing is stored.
+    async fn rehearse(&self, caller: &Peer, job: Unsigned) -> Result<Explanation, ApiError>;
 
     /// Replaces a job's envelope with the next revision: a new signature, or a new description.
     async fn revise(&self, caller: &Peer, envelope: Envelope) -> Result<JobStatus, ApiError>;
@@ -92,6 +100,22 @@ pub trait JobApi: Send + Sync + 'static {
 pub struct JobEvent {
     pub cursor: u64,
     pub status: JobStatus,
+}
+
+/// A job of a user who has no key to sign it with.
+#[derive(Clone, Debug)]
+pub struct Unsigned {
+    pub id: JobId,
+    pub description: Description,
+    /// A digest of the text that it was read from. A time such as `+1h` reads differently when
+    /// the text is sent again, though it is the same request.
+    pub source: Option<[u8; 32]>,
+}
+
+impl Unsigned {
+    pub fn new(id: JobId, description: Description) -> Self {
+        Self { id, description, source: None }
+    }
 }
 
 /// Selects jobs, newest first.

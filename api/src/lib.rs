@@ -8,19 +8,25 @@ mod jobs;
 mod link;
 mod live;
 mod server;
+mod tokens;
 mod tunnel;
 mod url;
 
 pub use client::{Client, Updates};
 pub use dial::{connect_agent, connect_site, tunnel_to_gatekeeper, tunnel_to_site};
 pub use error::ApiError;
-pub use jobs::{Attachment, EventStream, Follow, JobApi, JobEvent, JobQuery, UpdateStream};
+pub use jobs::{
+    Attachment, EventStream, Follow, JobApi, JobEvent, JobQuery, Unsigned, UpdateStream,
+};
 pub use link::{Link, LinkSender, PeerClock};
 pub use live::{Exchange, LiveLink, LiveSource, OutOfStep};
 pub use server::{
-    AgentListener, Guest, HostCredential, Hosts, HttpSettings, LinkHost, Server, StartError,
-    TunnelHost, descriptor_limit,
+    AgentListener, Guest, HostCredential, Hosts, HttpSettings, Identity, LinkHost, Server,
+    StartError, TunnelHost, descriptor_limit,
 };
 pub use server::{Invitation, Pages, PortalLink, Rates, Recheck, Unencrypted};
+pub use tokens::{
+    DeviceGrant, Issuer, Login, Metadata, Provider, TokenRequest, TokenSettings, Tokens,
+};
 pub use tunnel::{Duplex, Tunnel};
 pub use url::{BadUrl, GATEKEEPER_PORT, ServerUrl};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use downbeat_api::{HostCredential, HttpSettings, ServerUrl};
-use downbeat_identity::Trust;
+use downbeat_api::{HostCredential, HttpSettings, ServerUrl, TokenSettings};
+use downbeat_identity::{Trust, is_group};
 use downbeat_schemas::{SiteName, Span, Subject};
 use serde::Deserialize;
 
@@ -20,12 +20,16 @@ pub struct Config {
     pub key: PathBuf,
     #[serde(default = "Trust::default_directory")]
     pub trust: PathBuf,
+    #[serde(default = "Trust::usual_vomsdir")]
+    pub vomsdir: PathBuf,
+    #[serde(default)]
+    pub tokens: TokenSettings,
     pub bans: Option<PathBuf>,
     #[serde(default)]
     pub http: HttpSettings,
     #[serde(default)]
     pub portal: downbeat_portal::Config,
-    /// Subjects, which may hold `*` and `?`.
+    /// Subjects or groups of VOs, which may hold `*` and `?`.
     #[serde(default = "anybody")]
     pub users: Vec<String>,
     #[serde(default = "ten_minutes")]
@@ -42,11 +46,13 @@ pub struct Config {
 }
 
 impl Config {
-    /// A group that `[planning]` names and `[groups]` does not.
+    /// A group that `[planning]` names and `[groups]` does not, and that is no VO's.
     pub(crate) fn unknown_group(&self) -> Option<&String> {
         let with_access = self.planning.queues.iter().flat_map(|it| it.groups.iter().flatten());
         let mut named = with_access.chain(self.planning.fair_share.groups.keys());
-        named.find(|name| !self.groups.contains_key(*name))
+        named.find(|name| {
+            !self.groups.contains_key(*name) && (!is_group(name) || name.contains(['*', '?']))
+        })
     }
 }
 

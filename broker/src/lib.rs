@@ -7,9 +7,9 @@ mod site_links;
 use std::sync::Arc;
 
 pub use config::Config;
-use downbeat_api::{ApiError, HostCredential, Server};
+use downbeat_api::{ApiError, HostCredential, Server, Tokens};
 use downbeat_conductor::{Conductor, Doorman, PostOffice, Settings};
-use downbeat_identity::{SubjectList, Trust, random, subject_matches};
+use downbeat_identity::{Attester, SubjectList, Trust, names_user, random};
 use downbeat_schemas::Ticket;
 use downbeat_store::Store;
 
@@ -40,8 +40,9 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
     }
     let mut dispatcher = Box::new(dispatch::Planned::new(&config)?);
     let host = Arc::new(HostCredential::load(&config.certificate, &config.key)?);
-    let trust = Arc::new(Trust::open(&config.trust)?);
     let subject = host.credential().subject().clone();
+    let trust = Trust::open(&config.trust)?.with_voms(&config.vomsdir, &subject);
+    let trust = Arc::new(trust.with_attesters(vec![Attester::for_anybody(subject.clone())]));
     let settings = Settings {
         subject: subject.clone(),
         sites: config
@@ -56,12 +57,15 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
             .collect(),
         silence: config.silence,
         trust: trust.clone(),
+        host: host.clone(),
+        lookout: None,
         doorman: doorman(&config)?,
         admins: config.admins.clone(),
         post_office: config.mail.as_ref().map(PostOffice::open).transpose()?.map(Arc::new),
     };
     // Before the store is opened, so that a second start by mistake does not depose the first.
     let server = Server::bind(config.listen, host.clone(), trust.clone())?;
+    let server = server.with_tokens(Tokens::open(&config.tokens, &config.state)?);
     let store = Store::open(&config.state.join("store"), Ticket::from_random(random())).await?;
     dispatcher.recall(&store).await?;
     let (conductor, desk_at_work) = Conductor::open(store, settings, dispatcher).await?;
@@ -83,11 +87,13 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
 fn doorman(config: &Config) -> Result<Doorman, StartError> {
     let bans = config.bans.as_deref().map(SubjectList::open).transpose()?;
     let users = config.users.clone();
-    Ok(Arc::new(move |user| {
-        if bans.as_ref().is_some_and(|bans| bans.contains(user)) {
-            return Err(ApiError::Forbidden(format!("{user} is banned at this broker")));
+    Ok(Arc::new(move |caller| {
+        let user = &caller.subject;
+        let is_banned = |it: &&_| bans.as_ref().is_some_and(|bans| bans.contains(it));
+        if let Some(banned) = caller.portal.iter().chain([user]).find(is_banned) {
+            return Err(ApiError::Forbidden(format!("{banned} is banned at this broker")));
         }
-        if !users.iter().any(|pattern| subject_matches(pattern, user)) {
+        if !users.iter().any(|pattern| names_user(pattern, user, &caller.groups)) {
             return Err(ApiError::Forbidden(format!("{user} is not among this broker's `users`")));
         }
         Ok(())

@@ -1,7 +1,9 @@
 //! The job API. Signatures are checked and the store is read here, beside the desk, not at it.
 
 use async_trait::async_trait;
-use downbeat_api::{ApiError, Attachment, EventStream, Follow, JobApi, JobQuery, UpdateStream};
+use downbeat_api::{
+    ApiError, Attachment, EventStream, Follow, JobApi, JobQuery, Unsigned, UpdateStream,
+};
 use downbeat_identity::{Peer, verify_envelope};
 use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
@@ -15,16 +17,29 @@ use crate::{Conductor, unavailable};
 #[async_trait]
 impl JobApi for Conductor {
     fn admit(&self, caller: &Peer) -> Result<(), ApiError> {
-        (self.settings.doorman)(&caller.subject)
+        (self.settings.doorman)(caller)
     }
 
-    async fn sites(&self) -> Result<Vec<SiteStatus>, ApiError> {
-        self.ask(|reply| Input::Sites { reply }).await
+    async fn sites(&self, caller: &Peer) -> Result<Vec<SiteStatus>, ApiError> {
+        let mut sites = self.ask(|reply| Input::Sites { reply }).await?;
+        let looking = self.settings.lookout.as_ref().and_then(|lookout| lookout(caller));
+        if let (Some(view), [own]) = (looking, sites.as_mut_slice()) {
+            own.view = view.await;
+        }
+        Ok(sites)
     }
 
     async fn submit(&self, caller: &Peer, envelope: Envelope) -> Result<JobStatus, ApiError> {
         let submission = self.open_envelope(caller, envelope)?;
         self.ask(|reply| Input::Submit { submission, reply }).await?
+    }
+
+    async fn attest(&self, caller: &Peer, job: Unsigned) -> Result<JobStatus, ApiError> {
+        self.submit(caller, self.attest_job(caller, job).await?).await
+    }
+
+    async fn rehearse(&self, caller: &Peer, job: Unsigned) -> Result<Explanation, ApiError> {
+        self.dry_run(caller, self.attest_job(caller, job).await?).await
     }
 
     async fn revise(&self, caller: &Peer, envelope: Envelope) -> Result<JobStatus, ApiError> {
@@ -167,6 +182,7 @@ impl Conductor {
         caller: &Peer,
         envelope: Envelope,
     ) -> Result<Box<Submission>, ApiError> {
+        let envelope = self.attest_if_unsigned(caller, envelope)?;
         let signed = verify_envelope(&envelope, &self.settings.trust, Moment::now())?;
         if signed.owner != caller.subject {
             let owner = signed.owner;
@@ -188,7 +204,12 @@ impl Conductor {
                 "the job was signed for {wanted}, and this is {ours}"
             )));
         }
-        Ok(Box::new(Submission { owner: signed.owner, mandate: signed.mandate, envelope }))
+        Ok(Box::new(Submission {
+            owner: signed.owner,
+            groups: signed.groups,
+            mandate: signed.mandate,
+            envelope,
+        }))
     }
 
     /// Looks only among the caller's own jobs, so that another's is no different from none.

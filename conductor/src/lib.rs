@@ -5,6 +5,7 @@
 //! the jobs that users hand to it directly. They differ only in their [`Dispatcher`].
 
 mod allocations;
+mod attesting;
 mod case;
 mod desk;
 mod dispatch;
@@ -26,10 +27,11 @@ pub use case::{Case, Signed};
 pub use desk::Scene;
 use desk::{Desk, Input};
 pub use dispatch::{Booking, Dispatcher};
-use downbeat_api::ApiError;
-use downbeat_identity::Trust;
-use downbeat_schemas::{SiteName, Span, Subject};
+use downbeat_api::{ApiError, HostCredential};
+use downbeat_identity::{Peer, Trust};
+use downbeat_schemas::{SiteName, SiteView, Span, Subject};
 use downbeat_store::{Store, StoreError};
+use futures_util::future::BoxFuture;
 pub use mail::{BadMailConfig, MailConfig, PostOffice};
 pub use sites::{Site, Sites};
 use switchboard::Switchboard;
@@ -41,7 +43,10 @@ const INBOX: usize = 1024;
 const PATIENCE: Span = Span::from_secs(30);
 
 /// Says whether a user may use the server.
-pub type Doorman = Arc<dyn Fn(&Subject) -> Result<(), ApiError> + Send + Sync>;
+pub type Doorman = Arc<dyn Fn(&Peer) -> Result<(), ApiError> + Send + Sync>;
+
+/// Gets a caller the view of the server's own site, if they are due another than the conductor's.
+pub type Lookout = Arc<dyn Fn(&Peer) -> Option<BoxFuture<'static, Option<SiteView>>> + Send + Sync>;
 
 pub struct Settings {
     /// The subject of the server's certificate, which mandates must name.
@@ -53,6 +58,9 @@ pub struct Settings {
     /// How long a site may be out of reach before jobs go on without it, where they may.
     pub silence: Span,
     pub trust: Arc<Trust>,
+    /// It attests jobs with this.
+    pub host: Arc<HostCredential>,
+    pub lookout: Option<Lookout>,
     pub doorman: Doorman,
     /// Patterns of those who see everybody's usage.
     pub admins: Vec<String>,

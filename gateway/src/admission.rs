@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use downbeat_identity::{
-    Gridmap, Rejection, Signed, SubjectList, Trust, recheck_envelope, same_subject, subject_matches,
+    Peer, Rejection, Signed, SubjectList, Trust, names_user, recheck_envelope, same_subject,
 };
 use downbeat_schemas::array::Array;
 use downbeat_schemas::batch::Tag;
@@ -14,8 +14,9 @@ use downbeat_schemas::{
     SubjobName, Traits, Unmet,
 };
 
-use crate::config::{Charge, Mode, MultiUser};
-use crate::privilege::Account;
+use crate::accounts::Accounts;
+use crate::config::{Charge, Mode};
+use crate::privilege::LauncherLine;
 use crate::{Config, StartError};
 
 /// How much longer than the signed walltime a window may be.
@@ -40,12 +41,13 @@ pub(crate) struct Gate {
 
 enum Users {
     Only(Subject),
-    Mapped(Box<Gridmap>, MultiUser),
+    Mapped(Box<Accounts>),
 }
 
 /// A placement that may run.
 pub(crate) struct Admitted {
     pub owner: Subject,
+    pub groups: Vec<String>,
     /// `None` in personal mode.
     pub account: Option<String>,
     pub mandate: Mandate,
@@ -83,6 +85,8 @@ pub(crate) enum Refusal {
     ReplayedTask { attempt: u32 },
     #[error("`{0}` is a reservation of the grid's; use `reservation` with the id of its job")]
     GridReservation(String),
+    #[error("queue `{0}` is not open to the owner's groups")]
+    Queue(String),
     #[error("project `{wanted}` is not yours here; use {}", allowed.join(" or "))]
     Project { wanted: String, allowed: Vec<String> },
 }
@@ -100,17 +104,17 @@ impl Gate {
     /// `subject` is that of the site's certificate.
     pub fn open(config: &Config, subject: Subject) -> Result<Self, StartError> {
         config.check()?;
+        let trust = Trust::open(&config.trust)?.with_voms(&config.vomsdir, &subject);
+        let trust = Arc::new(trust.with_attesters(config.all_attesters(&subject)?));
         Ok(Self {
             name: config.name.clone(),
             subject,
-            trust: Arc::new(Trust::open(&config.trust)?),
+            trust,
             bans: config.bans.as_deref().map(SubjectList::open).transpose()?,
             brokers: config.brokers.clone(),
             users: match config.mode()? {
                 Mode::Personal(personal) => Users::Only(personal.owner.clone()),
-                Mode::MultiUser(rules) => {
-                    Users::Mapped(Gridmap::open(&rules.gridmap)?.into(), rules.clone())
-                }
+                Mode::MultiUser(rules) => Users::Mapped(Accounts::open(rules)?.into()),
             },
             charge: config.charge.clone(),
             traits: config.traits(),
@@ -119,6 +123,14 @@ impl Gate {
             reserves: config.reservations.is_some(),
             is_fork: config.is_local(),
         })
+    }
+
+    /// Lets it have pool accounts leased.
+    pub fn with_launcher(mut self, launcher: Option<Arc<LauncherLine>>) -> Self {
+        if let Users::Mapped(accounts) = &mut self.users {
+            accounts.launcher = launcher;
+        }
+        self
     }
 
     pub fn trust(&self) -> Arc<Trust> {
@@ -131,16 +143,22 @@ impl Gate {
         if listed { Ok(()) } else { Err(Refusal::UnlistedBroker(broker.clone())) }
     }
 
+    /// Whether somebody may use the job API.
+    pub fn admit_caller(&self, caller: &Peer) -> Result<(), Refusal> {
+        self.check_callers_bans(caller)?;
+        match &self.users {
+            Users::Mapped(accounts) => accounts.admit(&caller.subject, &caller.groups),
+            Users::Only(_) => self.admit_user(&caller.subject, &caller.groups).map(drop),
+        }
+    }
+
     /// The account that the user's jobs run as.
-    pub fn admit_user(&self, user: &Subject) -> Result<Option<String>, Refusal> {
+    pub fn admit_user(&self, user: &Subject, groups: &[String]) -> Result<Option<String>, Refusal> {
         self.check_bans(user)?;
         match &self.users {
             Users::Only(owner) if same_subject(owner, user) => Ok(None),
             Users::Only(_) => Err(Refusal::NotTheOwner(user.clone())),
-            Users::Mapped(gridmap, rules) => {
-                let account = Account::for_jobs(&gridmap.account(user)?, rules);
-                Ok(Some(account.map_err(Refusal::Account)?.name().into()))
-            }
+            Users::Mapped(accounts) => accounts.of(user, groups).map(Some),
         }
     }
 
@@ -152,7 +170,7 @@ impl Gate {
         arrived: Moment,
     ) -> Result<Admitted, Refusal> {
         let now = Moment::now();
-        let Signed { owner, mandate } =
+        let Signed { owner, groups, mandate } =
             recheck_envelope(&placement.envelope, &self.trust, arrived.min(now), now)?;
         if mandate.server != *sender {
             return Err(Refusal::WrongSender {
@@ -163,7 +181,9 @@ impl Gate {
         if *sender != self.subject {
             self.admit_broker(sender)?;
         }
-        let account = self.admit_user(&owner)?;
+        let portal = mandate.attestation.as_ref().and_then(|it| it.portal.as_ref());
+        portal.map_or(Ok(()), |portal| self.check_bans(portal))?;
+        let account = self.admit_user(&owner, &groups)?;
         let signed = self.signed_subjob(&mandate, &placement.share)?;
         self.traits.meet(signed)?;
         if mandate.description.needs_relays() && !self.relays {
@@ -184,7 +204,7 @@ impl Gate {
         if let Some(name) = subjob.batch_reservation.as_ref().filter(|it| self.is_the_grids(it)) {
             return Err(Refusal::GridReservation(name.clone()));
         }
-        let charge = self.charge.iter().find(|rule| subject_matches(&rule.subject, &owner));
+        let charge = self.charge.iter().find(|rule| names_user(&rule.subject, &owner, &groups));
         let allowed = charge.map_or(&[][..], |rule| &rule.projects);
         subjob.project = match subjob.project {
             Some(wanted) if !allowed.is_empty() && !allowed.contains(&wanted) => {
@@ -193,7 +213,7 @@ impl Gate {
             wanted => wanted.or_else(|| allowed.first().cloned()),
         };
         let qos = charge.and_then(|rule| rule.qos.clone());
-        Ok(Admitted { owner, account, mandate, subjob, needs, qos })
+        Ok(Admitted { owner, groups, account, mandate, subjob, needs, qos })
     }
 
     fn signed_subjob<'a>(
@@ -236,6 +256,10 @@ impl Gate {
     fn is_the_grids(&self, reservation: &str) -> bool {
         let name = reservation.split('.').next().unwrap_or_default();
         Tag::parse(name).is_some() || (self.is_fork && name.parse::<PlacementId>().is_ok())
+    }
+
+    pub fn check_callers_bans(&self, caller: &Peer) -> Result<(), Refusal> {
+        caller.portal.iter().chain([&caller.subject]).try_for_each(|it| self.check_bans(it))
     }
 
     pub fn check_bans(&self, subject: &Subject) -> Result<(), Refusal> {

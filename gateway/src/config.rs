@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use downbeat_api::{GATEKEEPER_PORT, HostCredential, HttpSettings, ServerUrl};
-use downbeat_identity::{Trust, same_subject, subject_matches};
+use downbeat_api::{GATEKEEPER_PORT, HostCredential, HttpSettings, ServerUrl, TokenSettings};
+use downbeat_identity::{Attester, Trust, is_group, is_member, names_user, same_subject};
 use downbeat_schemas::{Disclosure, SiteName, Span, Speed, Subject, Traits};
 use downbeat_site_adapters::BatchConfig;
 use serde::Deserialize;
@@ -25,6 +25,12 @@ pub struct Config {
     pub key: PathBuf,
     #[serde(default = "Trust::default_directory")]
     pub trust: PathBuf,
+    #[serde(default = "Trust::usual_vomsdir")]
+    pub vomsdir: PathBuf,
+    #[serde(default)]
+    pub tokens: TokenSettings,
+    #[serde(default)]
+    pub(crate) attesters: Vec<Attester>,
     pub bans: Option<PathBuf>,
     #[serde(default)]
     pub http: HttpSettings,
@@ -90,6 +96,9 @@ pub struct MultiUser {
     pub daemon_account: String,
     #[serde(default = "usual_gridmap")]
     pub gridmap: PathBuf,
+    /// Holds the leases of pool accounts.
+    #[serde(default = "usual_gridmapdir")]
+    pub gridmapdir: PathBuf,
     /// Accounts below this are the system's, and never run jobs.
     #[serde(default = "first_user")]
     pub min_uid: u32,
@@ -98,14 +107,16 @@ pub struct MultiUser {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct QueueConfig {
-    pub agent: PathBuf,
+    pub agent: Option<PathBuf>,
+    /// Patterns of the only groups whose jobs it takes.
+    pub groups: Option<Vec<String>>,
 }
 
 /// What the jobs of matching identities are charged to.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Charge {
-    /// May hold `*` and `?`.
+    /// A subject or a group. It may hold `*` and `?`.
     pub subject: String,
     /// The batch accounts that they may name; the first is their default. Empty allows any.
     #[serde(default)]
@@ -113,11 +124,11 @@ pub struct Charge {
     pub qos: Option<String>,
 }
 
-/// What matching brokers are told, and how much their jobs may have.
+/// What matching brokers or VOs are told, and how much their jobs may have.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Disclose {
-    /// A broker's subject. It may hold `*` and `?`.
+    /// A broker's subject, or a VO's group. It may hold `*` and `?`.
     pub to: String,
     #[serde(default)]
     pub level: Disclosure,
@@ -189,11 +200,15 @@ impl Config {
     /// Finds what would otherwise go wrong in silence.
     pub fn check(&self) -> Result<(), StartError> {
         let governs = |index: usize| {
-            self.brokers.iter().any(|it| self.rule_for(it).is_some_and(|(at, _)| at == index))
+            self.brokers.iter().any(|it| self.rule_for(it, &[]).is_some_and(|(at, _)| at == index))
         };
         let default = self.disclose.iter().position(Disclose::is_default);
         let mut rules = self.disclose.iter().enumerate();
-        if let Some((_, idle)) = rules.find(|(at, _)| Some(*at) != default && !governs(*at)) {
+        let is_idle = |(at, rule): &(usize, &Disclose)| match is_group(&rule.to) {
+            true => default.is_some_and(|default| default < *at),
+            false => Some(*at) != default && !governs(*at),
+        };
+        if let Some((_, idle)) = rules.find(is_idle) {
             return Err(StartError::Config(format!(
                 "`[[disclose]]` to {:?} applies to none of `brokers`: correct it, remove it, or \
                  put it before a wider rule",
@@ -210,21 +225,32 @@ impl Config {
         Ok(())
     }
 
-    fn lists_broker(&self, subject: &Subject) -> bool {
+    pub(crate) fn lists_broker(&self, subject: &Subject) -> bool {
         self.brokers.iter().any(|listed| same_subject(listed, subject))
     }
 
     /// The first rule that matches, with its index. Only the default rule is for the site's own
-    /// conductor, since what that is told, any user can ask for.
-    pub(crate) fn rule_for(&self, conductor: &Subject) -> Option<(usize, &Disclose)> {
+    /// conductor, since what that is told, any user can ask for. `groups` are those of a job's
+    /// owner, or of a user who asks.
+    pub(crate) fn rule_for(
+        &self,
+        conductor: &Subject,
+        groups: &[String],
+    ) -> Option<(usize, &Disclose)> {
         self.disclose.iter().enumerate().find(|(_, rule)| {
             rule.is_default()
-                || (subject_matches(&rule.to, conductor) && self.lists_broker(conductor))
+                || (names_user(&rule.to, conductor, groups)
+                    && (is_group(&rule.to) || self.lists_broker(conductor)))
         })
     }
 
-    pub(crate) fn disclosure_to(&self, conductor: &Subject) -> Disclosure {
-        self.rule_for(conductor).map(|(_, rule)| rule.level).unwrap_or_default()
+    pub(crate) fn disclosure_to(&self, conductor: &Subject, groups: &[String]) -> Disclosure {
+        self.rule_for(conductor, groups).map(|(_, rule)| rule.level).unwrap_or_default()
+    }
+
+    pub(crate) fn is_open_to(&self, queue: &str, groups: &[String]) -> bool {
+        let allowed = self.queues.get(queue).and_then(|queue| queue.groups.as_ref());
+        allowed.is_none_or(|allowed| is_member(groups, allowed))
     }
 
     /// The account whose worker makes `account`'s reservations.
@@ -277,6 +303,10 @@ fn a_handful() -> usize {
 
 fn usual_gridmap() -> PathBuf {
     "/etc/grid-security/grid-mapfile".into()
+}
+
+fn usual_gridmapdir() -> PathBuf {
+    "/etc/grid-security/gridmapdir".into()
 }
 
 fn first_user() -> u32 {

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use downbeat_api::{ApiError, HostCredential, Hosts, Link, LinkHost, Server, ServerUrl};
+use downbeat_api::{ApiError, HostCredential, Hosts, Link, LinkHost, Server, ServerUrl, Tokens};
 use downbeat_conductor::{Conductor, PostOffice, Settings};
 use downbeat_identity::{random, subject_matches};
 use downbeat_schemas::agent::Contact;
@@ -52,9 +52,10 @@ impl Gatekeeper {
     pub async fn serve(self) -> Result<(), StartError> {
         let Self { config, host, launcher } = self;
         let subject = host.credential().subject().clone();
-        let gate = Arc::new(Gate::open(&config, subject.clone())?);
+        let gate = Arc::new(Gate::open(&config, subject.clone())?.with_launcher(launcher.clone()));
         let _only_one = lock_state(&config.state).await?;
         let server = Server::bind(config.listen, host.clone(), gate.trust())?;
+        let server = server.with_tokens(Tokens::open(&config.tokens, &config.state)?);
         let address = server.address().map_err(cannot("find the listening port"))?;
         let socket = std::path::absolute(config.state.join("agents.socket"));
         let socket = socket.map_err(cannot("find the state directory"))?;
@@ -79,7 +80,8 @@ impl Gatekeeper {
             url,
         })
         .await?;
-        let settings = own_conductor(config, gate.clone(), subject.clone())?;
+        let settings = own_conductor(config, gate.clone(), host.clone())?;
+        let settings = Settings { lookout: Some(site.clone().lookout(config.clone())), ..settings };
         let (conductor, desk_at_work) =
             Conductor::open(store.clone(), settings, Box::<Direct>::default()).await?;
         tokio::spawn(link_to_self(
@@ -160,8 +162,9 @@ fn contact(
 fn own_conductor(
     config: &Config,
     gate: Arc<Gate>,
-    subject: Subject,
+    host: Arc<HostCredential>,
 ) -> Result<Settings, StartError> {
+    let subject = host.credential().subject().clone();
     let admins = config.admins.clone();
     Ok(Settings {
         admins: admins.clone(),
@@ -172,11 +175,14 @@ fn own_conductor(
         // It cannot lose touch with its own site for long, and has nowhere else to go.
         silence: Span::from_micros(i64::MAX),
         trust: gate.trust(),
+        host,
+        lookout: None,
         doorman: Arc::new(move |user| {
-            let admitted = match admins.iter().any(|pattern| subject_matches(pattern, user)) {
-                true => gate.check_bans(user),
-                false => gate.admit_user(user).map(drop),
-            };
+            let admitted =
+                match admins.iter().any(|pattern| subject_matches(pattern, &user.subject)) {
+                    true => gate.check_callers_bans(user),
+                    false => gate.admit_caller(user),
+                };
             admitted.map_err(|why| ApiError::Forbidden(why.to_string()))
         }),
     })

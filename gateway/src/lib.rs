@@ -4,8 +4,10 @@
 //! a [`worker`] for each account. In multi-user mode, [`privilege`] keeps these apart from root.
 //! The [`relay`] joins a job's parts through their declared ports.
 
+mod accounts;
 mod admission;
 mod agent_key;
+mod attesters;
 mod config;
 mod daemon;
 mod direct;

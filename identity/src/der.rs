@@ -2,7 +2,7 @@
 
 pub const BOOLEAN: u8 = 0x01;
 pub const INTEGER: u8 = 0x02;
-const OCTET_STRING: u8 = 0x04;
+pub const OCTET_STRING: u8 = 0x04;
 pub const OID: u8 = 0x06;
 pub const SEQUENCE: u8 = 0x30;
 const EXTENSIONS: u8 = 0xa3;
@@ -42,6 +42,27 @@ impl<'a> Reader<'a> {
         self.accept(SEQUENCE).map(Self)
     }
 
+    /// The next value with its tag and length.
+    pub fn whole(&mut self) -> Option<&'a [u8]> {
+        let before = self.0;
+        self.next()?;
+        before.get(..before.len() - self.0.len())
+    }
+
+    /// Reads all that is left as extensions.
+    pub fn extensions(mut self) -> Option<Vec<Extension<'a>>> {
+        let mut extensions = Vec::new();
+        while !self.0.is_empty() {
+            let mut parts = self.sequence()?;
+            extensions.push(Extension {
+                oid: parts.accept(OID)?,
+                critical: parts.flag(),
+                value: Reader(parts.accept(OCTET_STRING)?),
+            });
+        }
+        Some(extensions)
+    }
+
     /// Reads a `BOOLEAN DEFAULT FALSE`.
     pub fn flag(&mut self) -> bool {
         self.accept(BOOLEAN).is_some_and(|value| value != [0])
@@ -61,17 +82,7 @@ pub fn extensions(certificate: &[u8]) -> Option<Vec<Extension<'_>>> {
     let Some((_, wrapped)) = fields.find(|(tag, _)| *tag == EXTENSIONS) else {
         return fields.0.is_empty().then(Vec::new);
     };
-    let mut list = Reader(wrapped).sequence()?;
-    let mut extensions = Vec::new();
-    while !list.0.is_empty() {
-        let mut parts = list.sequence()?;
-        extensions.push(Extension {
-            oid: parts.accept(OID)?,
-            critical: parts.flag(),
-            value: Reader(parts.accept(OCTET_STRING)?),
-        });
-    }
-    Some(extensions)
+    Reader(wrapped).sequence()?.extensions()
 }
 
 /// Encodes a value of fewer than 128 bytes.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use downbeat_schemas::{Envelope, Mandate, Moment, Subject};
 
+use crate::attestation::believe;
 use crate::jws::{self, Parts, Signer};
 use crate::{Credential, CredentialError, CredentialKind, Rejection, Trust, sha256, steps};
 
@@ -13,7 +14,10 @@ const MAX_BYTES: usize = 4 << 20;
 /// A mandate whose signature has been checked.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Signed {
+    /// The signer or, if that is an attester, its user.
     pub owner: Subject,
+    /// From the signer's VOMS attributes, or from the attestation.
+    pub groups: Vec<String>,
     pub mandate: Mandate,
 }
 
@@ -66,10 +70,14 @@ pub fn recheck_envelope(
     steps::check(&pieces)?;
     let mandate = envelope.unverified_mandate()?;
     mandate.description.validate()?;
+    let (owner, groups) = match &mandate.attestation {
+        Some(word) => (word.user.clone(), believe(&trust.attesters, &owner, &mandate, word)?),
+        None => (owner, trust.groups(&verdict, admitted, now)?),
+    };
     // Dates come last, so that a lapse is reported only when nothing else is wrong.
     verdict.at(admitted, now)?;
     if mandate.expires < admitted {
         return Err(Rejection::MandateExpired { at: mandate.expires });
     }
-    Ok(Signed { owner, mandate })
+    Ok(Signed { owner, groups, mandate })
 }

@@ -30,14 +30,14 @@ struct Header {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
-enum Algorithm {
+pub enum Algorithm {
     Rs256,
     Es256,
     Es384,
 }
 
 impl Algorithm {
-    fn of(key: &PKey<impl HasPublic>) -> Option<Self> {
+    pub fn of(key: &PKey<impl HasPublic>) -> Option<Self> {
         if key.id() == Id::RSA {
             return Some(Self::Rs256);
         }
@@ -64,14 +64,14 @@ impl Algorithm {
         }
     }
 
-    fn sign(self, key: &PKey<Private>, message: &[u8]) -> Result<Vec<u8>, ErrorStack> {
+    pub fn sign(self, key: &PKey<Private>, message: &[u8]) -> Result<Vec<u8>, ErrorStack> {
         let signature = sign::Signer::new(self.digest(), key)?.sign_oneshot_to_vec(message)?;
         let Some(width) = self.ecdsa_width() else { return Ok(signature) };
         let pair = EcdsaSig::from_der(&signature)?;
         Ok([pair.r().to_vec_padded(width.into())?, pair.s().to_vec_padded(width.into())?].concat())
     }
 
-    fn verify(
+    pub fn verify(
         self,
         key: &PKey<Public>,
         message: &[u8],
@@ -101,8 +101,13 @@ pub fn sign(payload: &impl Serialize, credential: &Credential) -> Result<String,
     Ok(format!("{signed}.{signature}"))
 }
 
-fn encode(value: &impl Serialize) -> String {
+pub fn encode(value: &impl Serialize) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(value).expect("all its map keys are strings"))
+}
+
+pub fn decode<T: serde::de::DeserializeOwned>(part: &str) -> Result<T, Rejection> {
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(part).map_err(unreadable)?)
+        .map_err(unreadable)
 }
 
 /// The pieces of a JWS, still encoded.
@@ -136,8 +141,7 @@ impl Signer {
         if header.len() > MAX_HEADER {
             return Err(unreadable(format!("its header is larger than {} KiB", MAX_HEADER >> 10)));
         }
-        let json = BASE64_URL_SAFE_NO_PAD.decode(header).map_err(unreadable)?;
-        let Header { typ, alg, x5c, crit } = serde_json::from_slice(&json).map_err(unreadable)?;
+        let Header { typ, alg, x5c, crit } = decode(header)?;
         if typ != TYPE {
             return Err(unreadable(format!("its `typ` is not {TYPE}")));
         }

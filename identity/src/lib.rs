@@ -1,31 +1,39 @@
-//! Who says it: certificates, proxies, signatures and accounts.
+//! Who says it: certificates, proxies, tokens, signatures and accounts.
 //!
 //! A [`Credential`] proves a name and [`sign`]s jobs. [`Trust`] judges other people's chains and
 //! envelopes, a [`Gridmap`] turns their names into accounts, and a [`SubjectList`] bans them.
 //! Those three look at their files on every call, so an edit counts at once.
 
+mod attestation;
 mod authority;
 mod certificate;
 mod credential;
 mod der;
 mod digest;
 mod envelope;
+mod groups;
 mod jws;
 mod lists;
 mod rejection;
+mod scopes;
 mod steps;
 mod subject;
+mod token;
 mod trust;
 mod watched;
 
+pub use attestation::{Attester, read_unsigned, unsigned};
 pub use authority::Authority;
 pub use credential::{Credential, CredentialError, CredentialKind, LongLived, default_proxy_path};
 pub use digest::{key_digest, random, sha256};
 pub use envelope::{Signed, recheck_envelope, sign, verify_envelope};
-pub use lists::{Gridmap, SubjectList};
+pub use groups::{group_matches, groups_within, is_group, is_member, names_user};
+pub use lists::{Gridmap, Lease, Mapping, Pools, SubjectList};
 pub use rejection::{ProxyFault, Rejection};
+pub use scopes::{Scope, Scopes};
 pub use steps::Excerpts;
-pub use subject::{same_subject, subject_matches, subject_of};
+pub use subject::{same_subject, subject_matches, subject_of, subjects_of_issuer};
+pub use token::{BadToken, BearerToken, Claims, Jwt, KeySet, TokenFileError, TokenKey};
 pub use trust::{Peer, Trust, TrustError};
 pub use watched::ListError;
 

@@ -65,10 +65,14 @@ pub enum Rejection {
     #[error("{0} is not mapped to an account here: ask the site to add it to the grid-mapfile")]
     Unmapped(Subject),
     #[error(
-        "{subject} is mapped to the pool {pool}, and pool accounts are not supported: \
-         ask the site for a named account"
+        "{attester} signed the job for {user}, and its word is not taken here for that user: \
+         sign with a certificate of your own, or ask the site to list it under `[[attesters]]`"
     )]
-    PoolAccount { subject: Subject, pool: String },
+    UnlistedAttester { attester: Subject, user: Subject },
+    #[error("the proxy's VOMS attributes for {vo} are not acceptable: {reason}")]
+    BadAttributes { vo: String, reason: String },
+    #[error("the proxy's VOMS attributes for {vo} expired at {at}: run `voms-proxy-init`")]
+    AttributesExpired { vo: String, at: Moment },
     #[error("{0} is banned here: ask the administrator why")]
     Banned(Subject),
     #[error("a certificate cannot be read: {0}")]
@@ -103,7 +107,10 @@ pub(crate) fn renewal(proxy: bool) -> &'static str {
 impl Rejection {
     /// Whether something has merely expired, so that renewing it is the cure.
     pub fn is_lapse(&self) -> bool {
-        matches!(self, Self::Expired { .. } | Self::MandateExpired { .. })
+        matches!(
+            self,
+            Self::Expired { .. } | Self::MandateExpired { .. } | Self::AttributesExpired { .. }
+        )
     }
 }
 

@@ -27,7 +27,24 @@ pub fn same_subject(one: &Subject, other: &Subject) -> bool {
 
 /// Like [`same_subject`], with `*` for any text and `?` for any one character.
 pub fn subject_matches(pattern: &str, subject: &Subject) -> bool {
-    glob(canonical(pattern).as_bytes(), canonical(subject.as_str()).as_bytes())
+    let spell = |text| spelling(text, is_of_a_token(subject.as_str()));
+    glob(spell(pattern).as_bytes(), spell(subject.as_str()).as_bytes())
+}
+
+/// No certificate has an attribute of this name. Case counts in such a subject, as in its token.
+const ISSUER: &str = "/iss=";
+
+pub(crate) fn token_subject(issuer: &str, name: &str) -> String {
+    format!("{ISSUER}{}/sub={}", escape(issuer.as_bytes()), escape(name.as_bytes()))
+}
+
+/// The pattern for everybody who has a token from `issuer`.
+pub fn subjects_of_issuer(issuer: &str) -> String {
+    token_subject(issuer, "*")
+}
+
+pub(crate) fn is_of_a_token(subject: &str) -> bool {
+    subject.starts_with(ISSUER)
 }
 
 /// A name for a message: printable and short, whatever the certificate holds.
@@ -64,6 +81,10 @@ pub(crate) fn parent(subject: &Subject) -> String {
 
 /// The one spelling that all spellings of a name share.
 pub(crate) fn canonical(text: &str) -> String {
+    spelling(text, is_of_a_token(text))
+}
+
+fn spelling(text: &str, keeps_case: bool) -> String {
     let mut canonical = String::with_capacity(text.len());
     for mut component in components(text) {
         match component.attribute.to_ascii_lowercase().as_str() {
@@ -73,7 +94,9 @@ pub(crate) fn canonical(text: &str) -> String {
         }
         canonical += &component.to_text();
     }
-    canonical.make_ascii_lowercase();
+    if !keeps_case {
+        canonical.make_ascii_lowercase();
+    }
     canonical
 }
 
@@ -148,7 +171,7 @@ fn components(text: &str) -> Vec<Component> {
 }
 
 /// Goes back only to the latest `*`, so no pattern takes exponential time.
-fn glob(mut pattern: &[u8], mut text: &[u8]) -> bool {
+pub(crate) fn glob(mut pattern: &[u8], mut text: &[u8]) -> bool {
     let mut latest_star: Option<(&[u8], &[u8])> = None;
     loop {
         (pattern, text) = match (pattern, text, latest_star) {

@@ -6,6 +6,7 @@ mod follow;
 mod input;
 mod interrupts;
 mod live;
+mod proof;
 mod relay;
 mod reservations;
 mod retry;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 
 pub use attend::Unwanted;
 use downbeat_api::{Client, JobQuery, ServerUrl};
-use downbeat_identity::{Credential, Trust};
+use downbeat_identity::Trust;
 use downbeat_schemas::jobfile::Profile;
 use downbeat_schemas::{JobState, JobStatus};
 pub use follow::Follower;
@@ -27,6 +28,7 @@ pub use input::has_input;
 pub use interrupts::Interrupts;
 pub use live::{Parting, forward_input};
 use miette::{IntoDiagnostic, Result, ensure, miette};
+pub use proof::Proof;
 pub use relay::Relay;
 pub use retry::persist;
 pub use shell::join_terminal;
@@ -44,7 +46,7 @@ pub struct Server {
 /// A user, connected to a server.
 pub struct Session {
     pub client: Client,
-    credential: Credential,
+    proof: Proof,
     trust: Arc<Trust>,
 }
 
@@ -60,6 +62,11 @@ impl Server {
         profile: &Profile,
         command: impl AsyncFnOnce(&Session) -> Result<T>,
     ) -> Result<T> {
+        let url = self.url(profile)?;
+        block_on(async { command(&Session::open(&url).await?).await })
+    }
+
+    pub fn url(&self, profile: &Profile) -> Result<ServerUrl> {
         let url = self.url.as_ref().filter(|url| !url.is_empty()).or(profile.url.as_ref());
         let url = url.ok_or_else(|| {
             miette!(
@@ -67,22 +74,30 @@ impl Server {
                 "no server is named; give --url, set DOWNBEAT_URL, or put `url:` in your profile"
             )
         })?;
-        let url: ServerUrl = url.parse().map_err(failure)?;
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().build().into_diagnostic()?;
-        let result = runtime.block_on(async { command(&Session::open(&url).await?).await });
-        // A write to a pipe that nobody reads must not keep the user from leaving.
-        runtime.shutdown_background();
-        result
+        url.parse().map_err(failure)
     }
+}
+
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().into_diagnostic()?;
+    let result = runtime.block_on(work);
+    // A write to a pipe that nobody reads must not keep the user from leaving.
+    runtime.shutdown_background();
+    result
 }
 
 impl Session {
     async fn open(url: &ServerUrl) -> Result<Self> {
-        let credential = Credential::find_user().map_err(failure)?;
+        let proof = Proof::find()?;
         let trust = Arc::new(Trust::open(&Trust::default_directory()).map_err(failure)?);
-        let client = Client::connect(url, &credential, trust.clone()).await.map_err(failure)?;
-        Ok(Self { client, credential, trust })
+        let client = match &proof {
+            Proof::Certificate(credential) => Client::connect(url, credential, trust.clone()).await,
+            Proof::Token(token) => {
+                Client::connect_with_token(url, Some(token.clone()), trust.clone()).await
+            }
+        };
+        Ok(Self { client: client.map_err(failure)?, proof, trust })
     }
 
     /// The job that an id, a prefix or `last` stands for at present.

@@ -28,7 +28,8 @@ impl Expected<'_> {
     /// The signature may have lapsed since it was made.
     pub fn check(&self, envelope: &Envelope, trust: &Trust) -> Result<Mandate, WrongCopy> {
         let signed = envelope.unverified_mandate().map_err(Rejection::from)?.signed;
-        let Signed { owner, mandate } = recheck_envelope(envelope, trust, signed, Moment::now())?;
+        let Signed { owner, mandate, .. } =
+            recheck_envelope(envelope, trust, signed, Moment::now())?;
         if owner != *self.owner {
             Err(WrongCopy::Owner(owner))
         } else if mandate.server != *self.server {

@@ -7,11 +7,13 @@ use miette::Result;
 
 use super::returned::Expected;
 use super::sites::Sites;
-use super::{Session, persist};
+use super::{Proof, Session, persist};
 use crate::terminal::{failure, note, times};
 
 /// A signature with less time than this may well lapse in a queue.
 const SHORT_LIFE: Span = Span::from_hours(1);
+/// The server chooses when an attestation lapses, whatever the token's own life.
+const AS_THE_SERVER_SAYS: Moment = Moment::from_secs(1 << 36);
 
 pub struct Signed {
     pub job: JobId,
@@ -47,19 +49,32 @@ impl Session {
             server: self.client.server().clone(),
             sites: sites.allowed(&description).map_err(failure)?,
             signed: Moment::now(),
-            expires: self.credential.expires(),
+            expires: self.expires(),
             description,
         })
     }
 
     fn seal(&self, mandate: &Mandate) -> Result<Signed> {
         warn_if_start_is_too_late(mandate);
-        let envelope = downbeat_identity::sign(mandate, &self.credential).map_err(failure)?;
+        let envelope = match &self.proof {
+            Proof::Certificate(credential) => {
+                downbeat_identity::sign(mandate, credential).map_err(failure)?
+            }
+            Proof::Token(_) => downbeat_identity::unsigned(mandate),
+        };
         Ok(Signed { job: mandate.job.clone(), envelope })
     }
 
     pub fn expires(&self) -> Moment {
-        self.credential.expires()
+        match &self.proof {
+            Proof::Certificate(credential) => credential.expires(),
+            Proof::Token(_) => AS_THE_SERVER_SAYS,
+        }
+    }
+
+    /// Whether a new signature would be of the same kind as the present one.
+    pub fn signs_like(&self, job: &JobStatus) -> bool {
+        job.attester.is_some() == matches!(self.proof, Proof::Token(_))
     }
 
     pub fn warn_if_short_lived(&self) {
@@ -90,8 +105,17 @@ impl Session {
     /// What the user signed for `job`.
     pub async fn signed_before(&self, job: &JobStatus) -> Result<Mandate> {
         let envelope = self.client.envelope(job.id.as_str()).await.map_err(failure)?;
+        let Proof::Certificate(credential) = &self.proof else {
+            // The server will sign it, and could as well sign anything else.
+            return envelope.unverified_mandate().map_err(failure);
+        };
+        miette::ensure!(
+            job.attester.is_none(),
+            "the server signed job {}, so you cannot check its copy; use a token, or a job file",
+            job.id
+        );
         let expected = Expected {
-            owner: self.credential.subject(),
+            owner: credential.subject(),
             server: self.client.server(),
             job: &job.id,
             revision: job.revision,

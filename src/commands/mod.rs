@@ -12,6 +12,7 @@ mod demo;
 mod explain;
 mod gatekeeper;
 mod graph;
+mod login;
 mod logs;
 mod modify;
 mod plan;
@@ -73,12 +74,15 @@ pub enum Command {
     Policy(policy::Args),
     Portal(portal::Args),
     Proxy(proxy::Args),
+    Login(login::Args),
     Whoami(whoami::Args),
     Simulate(simulate::Args),
     Completions(completions::Args),
     Demo(demo::Args),
     Gatekeeper(gatekeeper::Args),
     Broker(broker::Args),
+    #[command(hide = true)]
+    Issuer(demo::issuer::Args),
     #[command(hide = true)]
     Worker(worker::Args),
     #[command(hide = true)]
@@ -117,9 +121,11 @@ impl Command {
             Self::Policy(args) => policy::run(args),
             Self::Portal(args) => portal::run(args),
             Self::Proxy(args) => proxy::run(args),
+            Self::Login(args) => login::run(args),
             Self::Whoami(args) => whoami::run(args),
             Self::Gatekeeper(args) => gatekeeper::run(args),
             Self::Broker(args) => broker::run(args),
+            Self::Issuer(args) => demo::issuer::run(args),
             Self::Worker(args) => worker::run(args),
             Self::Simulate(args) => simulate::run(args),
             Self::Demo(args) => demo::run(args),

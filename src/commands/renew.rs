@@ -50,6 +50,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 /// `None` for a job that the user did not name, and that would gain nothing.
 async fn renew(session: &Session, job: &JobStatus, named: bool) -> Result<Option<JobStatus>> {
+    if !named && !session.signs_like(job) {
+        return Ok(None);
+    }
     let mandate = session.signed_before(job).await?;
     let may_start =
         is_unstarted(job) || mandate.description.delegates() || job.attempt < mandate.attempts();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::body::to_bytes;
+use axum::body::{Body, Bytes, to_bytes};
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
@@ -61,13 +61,7 @@ impl<T: DeserializeOwned> FromRequest<Api> for Payload<T> {
         if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/json")) {
             return Err(ApiError::Invalid("send `Content-Type: application/json`".into()));
         }
-        let largest = usize::try_from(limits::MESSAGE.bytes()).unwrap_or(usize::MAX);
-        let body = timeout(BODY_TIMEOUT, to_bytes(request.into_body(), largest)).await;
-        let body =
-            body.map_err(|_| ApiError::Retry("the request's body came too slowly".into()))?;
-        let body = body.map_err(|_| {
-            ApiError::Invalid(format!("the request is cut short, or over {}", limits::MESSAGE))
-        })?;
+        let body = whole_body(request.into_body()).await?;
         serde_json::from_slice(&body)
             .map(Self)
             .map_err(|error| ApiError::Invalid(format!("the request cannot be read: {error}")))
@@ -78,4 +72,13 @@ impl<T: JsonSchema> Describe for Payload<T> {
     fn describe(operation: &mut Operation) {
         operation.takes::<T>(JSON);
     }
+}
+
+pub(super) async fn whole_body(body: Body) -> Result<Bytes, ApiError> {
+    let largest = usize::try_from(limits::MESSAGE.bytes()).unwrap_or(usize::MAX);
+    let body = timeout(BODY_TIMEOUT, to_bytes(body, largest)).await;
+    let body = body.map_err(|_| ApiError::Retry("the request's body came too slowly".into()))?;
+    body.map_err(|_| {
+        ApiError::Invalid(format!("the request is cut short, or over {}", limits::MESSAGE))
+    })
 }

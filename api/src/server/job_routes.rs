@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::extract::State;
+use downbeat_identity::Scope;
 use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
 use downbeat_schemas::{Control, JobStatus, SiteStatus, Update};
@@ -9,6 +10,7 @@ use downbeat_schemas::{Control, JobStatus, SiteStatus, Update};
 use super::caller::Caller;
 use super::extract::{Named, Options, Payload};
 use super::routes::{Answer, Api, Routes};
+use super::scopes;
 use super::streams::Lines;
 use crate::jobs::Submission;
 use crate::jobs::TaskPage;
@@ -18,22 +20,20 @@ pub(super) fn routes() -> Routes {
     Routes::default()
         .get("/v1/sites", "The sites that jobs can go to", sites)
         .get("/v1/jobs", "The caller's jobs, newest first", list)
-        .post("/v1/jobs", "Submit a job; repeating this is harmless", submit)
         .post("/v1/revisions", "Replace a job by its next revision", revise)
         .get("/v1/jobs/{job}", "One job", status)
         .get("/v1/jobs/{job}/envelope", "What the owner signed", envelope)
         .post("/v1/jobs/{job}/control", "Cancel, hold, release, suspend, resume or signal", control)
         .get("/v1/jobs/{job}/updates", "Output and changes of state", updates)
         .get("/v1/jobs/{job}/explanation", "Why a job waits, and why it has its sites", explain)
-        .post("/v1/dry-runs", "What would become of a job; nothing is stored", dry_run)
         .get("/v1/jobs/{job}/failed-tasks", "The tasks of an array that did not succeed", failed)
         .get("/v1/schedule", "What runs and waits at each site", schedule)
         .get("/v1/policy", "The broker's queues and their policies", policies)
         .post("/v1/policy", "Switch policy, as an admin", switch_policy)
 }
 
-async fn sites(State(api): State<Api>, _: Caller) -> Answer<Vec<SiteStatus>> {
-    api.jobs.sites().await.map(Json)
+async fn sites(State(api): State<Api>, Caller(caller): Caller) -> Answer<Vec<SiteStatus>> {
+    api.jobs.sites(&caller).await.map(Json)
 }
 
 async fn list(
@@ -42,14 +42,6 @@ async fn list(
     Options(query): Options<JobQuery>,
 ) -> Answer<Vec<JobStatus>> {
     api.jobs.jobs(&caller, query).await.map(Json)
-}
-
-async fn submit(
-    State(api): State<Api>,
-    Caller(caller): Caller,
-    Payload(Submission { envelope }): Payload<Submission>,
-) -> Answer<JobStatus> {
-    api.jobs.submit(&caller, envelope).await.map(Json)
 }
 
 async fn revise(
@@ -91,6 +83,7 @@ async fn control(
     Named(job): Named<String>,
     Payload(what): Payload<Control>,
 ) -> Answer<JobStatus> {
+    scopes::require(&caller, Scope::to(what))?;
     api.jobs.control(&caller, &job, what).await.map(Json)
 }
 
@@ -100,14 +93,6 @@ async fn explain(
     Named(job): Named<String>,
 ) -> Answer<Explanation> {
     api.jobs.explain(&caller, &job).await.map(Json)
-}
-
-async fn dry_run(
-    State(api): State<Api>,
-    Caller(caller): Caller,
-    Payload(Submission { envelope }): Payload<Submission>,
-) -> Answer<Explanation> {
-    api.jobs.dry_run(&caller, envelope).await.map(Json)
 }
 
 async fn schedule(State(api): State<Api>, Caller(caller): Caller) -> Answer<Schedule> {

@@ -34,9 +34,9 @@ use super::pages::{Pages, disregard_lent_certificate, unencrypted};
 use super::routes::router;
 use super::upgrades::link_routes;
 use super::{AgentListener, HostCredential, Hosts, HttpSettings, StartError};
-use crate::JobApi;
 use crate::dial::tune;
 use crate::error::problem;
+use crate::{JobApi, Tokens};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection may take to send a request's head, or stay idle.
@@ -51,6 +51,7 @@ pub struct Server {
     listener: TcpListener,
     host: Arc<HostCredential>,
     trust: Arc<Trust>,
+    tokens: Arc<Tokens>,
     lobby: Arc<Lobby>,
 }
 
@@ -67,7 +68,22 @@ impl Server {
             socket.listen(BACKLOG)
         };
         let listener = listen().map_err(|error| StartError::Listen { address, error })?;
-        Ok(Self { listener, host, trust, lobby: Lobby::new(LOBBY.min(descriptor_limit() / 4)) })
+        Ok(Self {
+            listener,
+            host,
+            trust,
+            tokens: Arc::default(),
+            lobby: Lobby::new(LOBBY.min(descriptor_limit() / 4)),
+        })
+    }
+
+    /// Without this, it takes no bearer token.
+    pub fn with_tokens(self, tokens: Tokens) -> Self {
+        Self { tokens: tokens.into(), ..self }
+    }
+
+    pub fn tokens(&self) -> Arc<Tokens> {
+        self.tokens.clone()
     }
 
     /// For agents on this machine.
@@ -89,8 +105,8 @@ impl Server {
     ) {
         let (rates, Pages { routes: pages, loopback_http, web, invite }) = (http.rates(), pages);
         let pages = pages.layer(Extension(rates.clone()));
-        let mut routes =
-            router(jobs, self.trust.clone(), &http, rates, invite).merge(pages.clone());
+        let mut routes = router(jobs, self.trust.clone(), self.tokens(), &http, rates, invite)
+            .merge(pages.clone());
         if let Some(hosts) = hosts {
             routes = routes.merge(link_routes(hosts, self.trust.clone()));
         }
@@ -98,7 +114,8 @@ impl Server {
         self.accept(routes, loopback_http.then(|| unencrypted(pages))).await;
     }
 
-    async fn accept(self, routes: Router, plain: Option<Router>) {
+    /// Serves any routes over TLS, and `plain` without. It never returns.
+    pub async fn accept(self, routes: Router, plain: Option<Router>) {
         let routes = routes.layer(map_request(refuse_large_body));
         let routes = routes.layer(map_request(disregard_lent_certificate));
         loop {

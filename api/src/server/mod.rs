@@ -6,6 +6,7 @@ mod events;
 mod extract;
 mod host;
 mod http_settings;
+mod job_files;
 mod job_routes;
 mod listener;
 mod live_routes;
@@ -13,6 +14,7 @@ mod lobby;
 mod openapi;
 mod pages;
 mod routes;
+mod scopes;
 mod streams;
 mod upgrades;
 mod usage_routes;
@@ -21,6 +23,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 pub use agent_socket::AgentListener;
+pub use caller::Identity;
 pub use host::HostCredential;
 pub use http_settings::{HttpSettings, Rates};
 pub use listener::{Server, descriptor_limit};
@@ -32,6 +35,8 @@ pub use upgrades::{Hosts, LinkHost, TunnelHost};
 pub enum StartError {
     #[error(transparent)]
     Credential(#[from] downbeat_identity::CredentialError),
+    #[error("in `[tokens]`: {0}")]
+    Tokens(String),
     #[error("the host credential is unfit for TLS: {0}")]
     Tls(#[from] openssl::error::ErrorStack),
     #[error("cannot listen on {address}: {error}")]

@@ -12,14 +12,15 @@ use downbeat_identity::Trust;
 use super::http_settings::Rates;
 use super::openapi::{self, Route, Signature};
 use super::pages::Invite;
-use super::{HttpSettings, job_routes};
+use super::{HttpSettings, caller, job_files, job_routes};
 use crate::error::problem;
-use crate::{ApiError, JobApi};
+use crate::{ApiError, JobApi, Tokens};
 
 #[derive(Clone)]
 pub(super) struct Api {
     pub jobs: Arc<dyn JobApi>,
     pub trust: Arc<Trust>,
+    pub tokens: Arc<Tokens>,
     pub rates: Rates,
     pub invite: Invite,
 }
@@ -29,6 +30,7 @@ pub(super) type Answer<T> = Result<Json<T>, ApiError>;
 pub(super) fn router(
     jobs: Arc<dyn JobApi>,
     trust: Arc<Trust>,
+    tokens: Arc<Tokens>,
     http: &HttpSettings,
     rates: Rates,
     invite: Invite,
@@ -36,6 +38,8 @@ pub(super) fn router(
     let Routes { router, table } = job_routes::routes()
         .merge(super::live_routes::routes())
         .merge(super::usage_routes::routes())
+        .merge(job_files::routes())
+        .merge(caller::routes())
         .merge(super::events::routes())
         .merge(super::pages::routes());
     let wrong_method = "this route does not take that method; see /v1/openapi.json";
@@ -46,7 +50,7 @@ pub(super) fn router(
             problem(StatusCode::METHOD_NOT_ALLOWED, wrong_method.into())
         })
         .layer(http.cors())
-        .with_state(Api { jobs, trust, rates, invite })
+        .with_state(Api { jobs, trust, tokens, rates, invite })
 }
 
 #[derive(Default)]
@@ -84,6 +88,10 @@ impl IntoResponse for ApiError {
         let mut response = problem(self.status(), self.to_string());
         if matches!(self, Self::Retry(_) | Self::Throttled(_)) {
             response.headers_mut().insert(axum::http::header::RETRY_AFTER, 1.into());
+        }
+        if matches!(self, Self::Untrusted(_)) {
+            let challenge = axum::http::HeaderValue::from_static("Bearer");
+            response.headers_mut().insert(axum::http::header::WWW_AUTHENTICATE, challenge);
         }
         response
     }

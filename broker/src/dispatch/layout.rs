@@ -2,7 +2,7 @@
 
 use downbeat_conductor::matching::{Options, Share, Want};
 use downbeat_conductor::{Case, Scene, Site};
-use downbeat_identity::subject_matches;
+use downbeat_identity::names_user;
 use downbeat_planner::{Job, Part};
 use downbeat_schemas::SiteName;
 
@@ -39,11 +39,11 @@ impl Planned {
         weigh_passed_files(case, &mut parts);
         let (job, description) = (case.job, case.description());
         let has_owner =
-            |members: &[String]| members.iter().any(|it| subject_matches(it, &job.owner));
+            |members: &[String]| members.iter().any(|it| names_user(it, &job.owner, &job.groups));
         let groups = self.groups.iter().filter(|(_, members)| has_owner(members));
         let routed = self.jobs.get(&job.ticket).and_then(|tracked| tracked.queue.clone());
         Job {
-            groups: groups.map(|(name, _)| name.clone()).collect(),
+            groups: groups.map(|(name, _)| name).chain(&job.groups).cloned().collect(),
             queue: routed.or_else(|| description.grid_queue.clone()),
             least_loaded: description.least_loaded,
             ..Job::new(job.owner.as_str(), job.submitted, case.limit(), parts)

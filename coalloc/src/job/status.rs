@@ -28,6 +28,10 @@ impl Job {
         }
     }
 
+    pub fn portal(&self) -> Option<&downbeat_schemas::Subject> {
+        self.terms.portal.as_ref()
+    }
+
     pub fn status(&self) -> JobStatus {
         let (reason, exit_code, ended) = match &self.phase {
             Phase::Ended { verdict, at } => (verdict.reason.clone(), verdict.exit_code, Some(*at)),

@@ -36,7 +36,8 @@ impl Desk {
             return Err(ApiError::Invalid(why.into()));
         }
         let description = allocations::one_task(&mandate.description);
-        self.admit(ticket, &job.owner, &Mandate { description, ..mandate.clone() }).map(drop)
+        self.admit(ticket, &job.owner, &job.groups, &Mandate { description, ..mandate.clone() })
+            .map(drop)
     }
 
     pub(super) fn attend_array(&mut self, parent: &Ticket, changed: Vec<Ticket>) {

@@ -34,6 +34,7 @@ pub(crate) use site_news::SiteNews;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
+use crate::attesting::submitter;
 use crate::follow::Snapshot;
 use crate::sites::Known;
 use crate::switchboard::Switchboard;
@@ -65,6 +66,7 @@ pub(crate) enum Input {
 #[derive(Clone)]
 pub(crate) struct Submission {
     pub owner: Subject,
+    pub groups: Vec<String>,
     pub mandate: Mandate,
     pub envelope: Envelope,
 }
@@ -262,10 +264,10 @@ impl Desk {
             }
             for (ticket, event) in decisions {
                 // Its owner may have been banned while it waited.
-                let owner = self.jobs.get(&ticket).map(|entry| &entry.record.job.owner);
+                let owner = self.jobs.get(&ticket).map(|entry| &entry.record.job);
                 let barred = owner
                     .filter(|_| matches!(event, Event::Placed(_)))
-                    .and_then(|it| (self.doorman)(it).err());
+                    .and_then(|it| (self.doorman)(&submitter(it)).err());
                 self.step(&ticket, barred.map_or(event, |why| Event::Unplaceable(why.to_string())));
             }
         }

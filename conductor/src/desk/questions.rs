@@ -39,7 +39,8 @@ impl Desk {
 
     pub(crate) fn dry_run(&mut self, submission: &Submission) -> Result<Explanation, ApiError> {
         let ticket = Ticket::from_random(random());
-        let (job, signed) = self.admit(&ticket, &submission.owner, &submission.mandate)?;
+        let (job, signed) =
+            self.admit(&ticket, &submission.owner, &submission.groups, &submission.mandate)?;
         if let Some(step) = first_step(&signed.description) {
             let description = step.description.clone();
             let mandate = Mandate { description, ..submission.mandate.clone() };

@@ -10,6 +10,7 @@ use downbeat_store::Change;
 use tokio::sync::watch;
 
 use super::{Answer, Desk, JobRecord, Scene, Submission};
+use crate::attesting::repeats;
 use crate::follow::Snapshot;
 use crate::matching::Options;
 use crate::{Case, Signed, mail, unavailable};
@@ -31,7 +32,8 @@ impl Desk {
             return Err(ApiError::Invalid("a new job has revision 1".into()));
         }
         let ticket = Ticket::from_random(random());
-        let (job, signed) = self.admit(&ticket, &submission.owner, &submission.mandate)?;
+        let (job, signed) =
+            self.admit(&ticket, &submission.owner, &submission.groups, &submission.mandate)?;
         let (owner, description) = (&submission.owner, &signed.description);
         let inherited = self.inherit_steps(&ticket, owner, description).await?;
         tracing::info!(job = %job.id, owner = %job.owner, "submitted");
@@ -49,6 +51,7 @@ impl Desk {
         &mut self,
         ticket: &Ticket,
         owner: &Subject,
+        groups: &[String],
         mandate: &Mandate,
     ) -> Result<(Job, Signed), ApiError> {
         if let Some((office, mail)) =
@@ -57,14 +60,15 @@ impl Desk {
             office.admit(owner, mail)?;
         }
         let submitted = Moment::now().max(self.last_submitted + Span::from_micros(1));
-        let job = Job::new(ticket.clone(), owner.clone(), mandate, submitted);
+        let mut job = Job::new(ticket.clone(), owner.clone(), mandate, submitted);
+        job.groups = groups.into();
         let signed = Signed::of(mandate.clone(), &mut self.site_lists);
         let case = Case { job: &job, signed: &signed };
         if mandate.description.array.is_some() {
             return self.admit_array(ticket, &job, mandate).map(|()| (job, signed));
         }
         if mandate.description.is_workflow() {
-            return self.admit_steps(ticket, owner, mandate).map(|()| (job, signed));
+            return self.admit_steps(ticket, owner, groups, mandate).map(|()| (job, signed));
         }
         Options::of(case, &self.sites).map_err(ApiError::Invalid)?;
         if let Some(Err(why)) = self.lodging(case) {
@@ -75,7 +79,7 @@ impl Desk {
     }
 
     pub(super) async fn revise(&mut self, submission: Submission) -> Result<Found, ApiError> {
-        let Submission { owner, mandate: new, .. } = &submission;
+        let Submission { owner, groups, mandate: new, .. } = &submission;
         let ticket = match self.existing(&submission).await? {
             None => return Err(ApiError::NotFound(format!("you have no job {} here", new.job))),
             Some((found, true)) => return Ok(found),
@@ -90,13 +94,16 @@ impl Desk {
         let old = old.ok_or_else(|| ApiError::Retry("the job's envelope cannot be read".into()))?;
         let signed = match old.description == new.description {
             true => Signed::of(new.clone(), &mut self.site_lists),
-            false => self.admit(&ticket, owner, new)?.1,
+            false => self.admit(&ticket, owner, groups, new)?.1,
         };
         let Some(entry) = self.jobs.get_mut(&ticket) else { return Ok(Found::Live(ticket)) };
         let actions = entry.record.job.revise(&old, new, Moment::now());
         let actions = actions.map_err(|why| ApiError::Conflict(why.to_string()))?;
         tracing::info!(job = %new.job, revision = new.revision, "revised");
         self.round.changes.extend(entry.case().tags().map(Change::Untag));
+        if old.description != new.description {
+            entry.record.job.groups = groups.as_slice().into();
+        }
         entry.signed = signed;
         self.keep_envelope(&ticket, new.revision, &submission.envelope);
         self.changed(&ticket, actions);
@@ -187,7 +194,7 @@ impl Desk {
 
     /// The job with this id, and whether it already has this very envelope.
     async fn existing(&self, submission: &Submission) -> Result<Option<(Found, bool)>, ApiError> {
-        let Submission { owner, mandate, envelope } = submission;
+        let Submission { owner, mandate, envelope, .. } = submission;
         let (ticket, found) = match self.tickets.get(&(owner.clone(), mandate.job.clone())) {
             Some(ticket) => (ticket.clone(), Found::Live(ticket.clone())),
             None => match self.store.job(owner, &mandate.job).await.map_err(unavailable)? {
@@ -198,7 +205,7 @@ impl Desk {
             },
         };
         let kept = self.envelope(&ticket, mandate.revision).await.map_err(unavailable)?;
-        Ok(Some((found, kept.as_ref() == Some(envelope))))
+        Ok(Some((found, kept.is_some_and(|kept| kept == *envelope || repeats(&kept, mandate)))))
     }
 
     pub(super) fn keep_envelope(&mut self, ticket: &Ticket, revision: u32, envelope: &Envelope) {

@@ -21,12 +21,13 @@ impl Desk {
         &mut self,
         ticket: &Ticket,
         owner: &Subject,
+        groups: &[String],
         workflow: &Mandate,
     ) -> Result<(), ApiError> {
         let mut mandate = Mandate { description: Description::default(), ..workflow.clone() };
         for step in workflow.description.steps.iter().filter(|step| step.done_in.is_none()) {
             mandate.description = step.description.clone();
-            self.admit(ticket, owner, &mandate).map_err(|error| match error {
+            self.admit(ticket, owner, groups, &mandate).map_err(|error| match error {
                 ApiError::Invalid(why) => ApiError::Invalid(format!("step `{}`: {why}", step.name)),
                 error => error,
             })?;

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
-use downbeat_identity::Credential;
+use downbeat_identity::{Credential, Lease, Pools};
 use downbeat_schemas::Subject;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{chown, geteuid};
@@ -44,11 +44,11 @@ impl Launcher {
         }
         let rules = rules(config)?.clone();
         let program = std::env::current_exe().map_err(cannot("find this program"))?;
-        let trusted = [source, &program, &config.trust, &rules.gridmap];
+        let trusted =
+            [source, &program, &config.trust, &rules.gridmap, &rules.gridmapdir, &config.vomsdir];
         trusted.into_iter().chain(config.bans.as_deref()).try_for_each(only_root_can_change)?;
-        for entry in config.trust.read_dir().into_iter().flatten().flatten() {
-            only_root_can_change(&entry.path())?;
-        }
+        let lsc_files = inside(&config.vomsdir).flat_map(|vo| inside(&vo).chain([vo]));
+        inside(&config.trust).chain(lsc_files).try_for_each(|it| only_root_can_change(&it))?;
         // Root's own might lock agents out of the state directory, or leave jobs' files open to all.
         umask(Mode::S_IWGRP | Mode::S_IWOTH);
         let (uid, gid) = Account::for_daemon(&rules)?.ids();
@@ -80,6 +80,11 @@ impl Launcher {
             if account.is_empty() {
                 if let Err(why) = self.send_credential(socket) {
                     tracing::warn!(%why, "cannot give the daemon the host's credential");
+                }
+            } else if let Some(lease) = Lease::parse(&account) {
+                match Pools::at(&self.rules.gridmapdir).take(&lease) {
+                    Ok(account) => tracing::info!(%lease, account, "asked for a pool account"),
+                    Err(why) => tracing::warn!(%lease, %why, "cannot lease a pool account"),
                 }
             } else if let Err(why) = self.start_worker(&account, socket, programs) {
                 tracing::warn!(account, why, "no worker was started");
@@ -119,4 +124,8 @@ impl Launcher {
         command.stdin(socket).stdout(Stdio::null());
         command
     }
+}
+
+fn inside(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -1,11 +1,13 @@
 //! The socket between daemon and launcher. Its only message is an account's name, with the socket
-//! that the account's worker is to speak on. The empty name asks for the host's credential.
+//! that the account's worker is to speak on. The empty name asks for the host's credential, and
+//! one with a slash for a pool account.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use downbeat_identity::Lease;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recv, recvmsg, sendmsg, socketpair,
@@ -14,7 +16,7 @@ use rustix::net::{
 use crate::StartError;
 use crate::error::cannot;
 
-const LONGEST_NAME: usize = 256;
+const LONGEST_NAME: usize = 512;
 
 pub(crate) struct LauncherLine(OwnedFd);
 
@@ -47,6 +49,11 @@ impl LauncherLine {
         let mut pem = vec![];
         self.request_worker("")?.read_to_end(&mut pem)?;
         Ok(pem)
+    }
+
+    /// Returns once the launcher has tried.
+    pub fn request_lease(&self, lease: &Lease) -> io::Result<()> {
+        self.request_worker(&lease.to_string())?.read_to_end(&mut vec![]).map(drop)
     }
 
     /// `None` once the daemon is gone, or has said anything else.

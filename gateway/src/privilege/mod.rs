@@ -1,7 +1,7 @@
 //! The three layers of a multi-user gatekeeper.
 //!
 //! ```text
-//! launcher (root)        reads only account names, and only from its own daemon
+//! launcher (root)        reads only names of accounts and leases, and only from its own daemon
 //!  |- daemon             faces the network, as an account that owns no job
 //!  '- worker, worker...  one for each active account; checks each job for itself
 //! ```

@@ -40,7 +40,7 @@ impl Site {
             self.act(&id, action);
         }
         for (conductor, follower) in &mut self.followers {
-            let view = || self.load.view(&self.around.config, conductor).ok();
+            let view = || self.load.view(&self.around.config, conductor, &[]).ok();
             follower.publish(self.load.version_for(conductor), view);
         }
         for id in round.changed {
@@ -89,8 +89,10 @@ impl Site {
                 }
                 _ => {}
             }
-            let mut report =
-                screen_report(report, self.around.config.disclosure_to(&record.conductor));
+            let mut report = screen_report(
+                report,
+                self.around.config.disclosure_to(&record.conductor, &record.groups),
+            );
             if let Report::CheckedIn { relay, .. } = &mut report {
                 *relay = record.has_ports.then(|| self.around.url.to_string());
             }

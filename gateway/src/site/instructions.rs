@@ -90,7 +90,7 @@ impl Site {
         epoch: Epoch,
         cursor: Option<Cursor>,
     ) -> Result<watch::Receiver<Feed>, String> {
-        let view = Arc::new(self.load.view(&self.around.config, &conductor)?);
+        let view = Arc::new(self.load.view(&self.around.config, &conductor, &[])?);
         let follower = self.followers.entry(conductor.clone()).or_insert_with(|| Follower {
             subject: conductor.clone(),
             epoch: epoch.clone(),

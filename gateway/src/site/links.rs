@@ -20,7 +20,7 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 /// The way in to the site's task.
 pub(crate) struct SiteHandle {
     around: Arc<Surroundings>,
-    inbox: mpsc::Sender<Input>,
+    pub(super) inbox: mpsc::Sender<Input>,
     links: AtomicU64,
     switchboard: Switchboard,
 }

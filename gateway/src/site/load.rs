@@ -146,12 +146,17 @@ impl Load {
         self.own.iter().filter(move |(other, _)| *other != conductor).map(|(_, share)| share)
     }
 
-    pub fn view(&self, config: &Config, conductor: &Subject) -> Result<SiteView, String> {
-        let (capacity, disclosure) = (self.capacity()?, config.disclosure_to(conductor));
+    pub fn view(
+        &self,
+        config: &Config,
+        conductor: &Subject,
+        groups: &[String],
+    ) -> Result<SiteView, String> {
+        let (capacity, disclosure) = (self.capacity()?, config.disclosure_to(conductor, groups));
         let is_stale = self.measuring_failed || self.polling_failed;
         Ok(SiteView {
             disclosure,
-            cap: config.rule_for(conductor).and_then(|(_, rule)| rule.cap),
+            cap: config.rule_for(conductor, groups).and_then(|(_, rule)| rule.cap),
             reserves: config.reservations.is_some(),
             relays: config.relay,
             refuses_shells: !config.shells.allow,

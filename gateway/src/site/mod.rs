@@ -10,6 +10,7 @@ mod leases;
 mod links;
 mod liveness;
 mod load;
+mod lookout;
 mod placing;
 mod polls;
 mod switchboard;
@@ -86,6 +87,10 @@ enum Input {
         agent: AgentLink,
         guest: Guest,
     },
+    View {
+        caller: Box<downbeat_identity::Peer>,
+        reply: oneshot::Sender<Option<downbeat_schemas::SiteView>>,
+    },
     /// The relay asks for a part. Dropping `reply` says that there is none.
     LivePart {
         placement: PlacementId,
@@ -125,6 +130,7 @@ struct PartRecord {
     key: AttemptKey,
     revision: u32,
     account: Option<String>,
+    groups: Vec<String>,
     arrived: Moment,
     share: Share,
     /// Its job declares ports.
@@ -266,6 +272,7 @@ impl Site {
                     None => agent.sender.send(ToAgent::Dismissed),
                 }
             }
+            Input::View { caller, reply } => drop(reply.send(self.view_for(&caller))),
             Input::LivePart { placement, reply } => {
                 let record = self.parts.get(&placement).map(|entry| &entry.record);
                 if let Some(part) = record.and_then(|record| self.liveness.watch(record)) {
@@ -306,7 +313,7 @@ impl Site {
         let now = Moment::now();
         let Some(entry) = self.parts.get_mut(id) else { return };
         let record = &mut entry.record;
-        let level = self.around.config.disclosure_to(&record.conductor);
+        let level = self.around.config.disclosure_to(&record.conductor, &record.groups);
         let event = disclosure::screen_event(event, id, level);
         let actions = record.part.on(event, now, self.rules);
         self.round.changed.insert(id.clone());

@@ -5,7 +5,7 @@ use downbeat_identity::random;
 use downbeat_schemas::agent::Secret;
 use downbeat_schemas::array::Allocation;
 use downbeat_schemas::link::{Grant, Placement, Purpose, Window};
-use downbeat_schemas::{Blob, Moment, Needs, Outcome, PlacementId, Span, Subject};
+use downbeat_schemas::{Blob, Moment, Needs, Outcome, PlacementId, Queue, Span, Subject};
 use downbeat_store::{AttemptKey, Change, StoreError};
 
 use super::calls::stored_placement;
@@ -30,7 +30,7 @@ impl Site {
         arrived: Moment,
         admitted: Admitted,
     ) -> Result<(), Outcome> {
-        let Admitted { owner, account, mandate, subjob, needs, .. } = admitted;
+        let Admitted { owner, groups, account, mandate, subjob, needs, .. } = admitted;
         let array = super::leases::Extent::of(&mandate);
         let key = AttemptKey {
             owner,
@@ -46,7 +46,7 @@ impl Site {
             return Err(refused(format!("placement {id} has been here before")));
         }
         let hold = HOLD + share.hold.min(mandate.description.longest_hold());
-        let mut booking = self.booking(conductor, &needs, hold, share.allocation)?;
+        let mut booking = self.booking(conductor, &groups, &needs, hold, share.allocation)?;
         let part = match &share.purpose {
             Purpose::Run => Part::new(subjob.ranks(share.count)),
             Purpose::RunWithin(reservation) => {
@@ -56,18 +56,25 @@ impl Site {
             Purpose::Reserve(window) => {
                 self.check_reservation(&key.owner, &needs, *window, arrived).map_err(|limit| {
                     let vaguely = "the reservation goes beyond this site's limits";
-                    screen_limit(limit, vaguely, self.around.config.disclosure_to(conductor))
+                    screen_limit(
+                        limit,
+                        vaguely,
+                        self.around.config.disclosure_to(conductor, &groups),
+                    )
                 })?;
                 Part::reservation(*window, arrived)
             }
         };
-        tracing::info!(job = %key.job, subjob = %key.subjob, owner = %key.owner, account, placement = %id, "admitted");
+        let attester = mandate.attestation.as_ref().map(|_| conductor.as_str());
+        let portal = mandate.attestation.as_ref().and_then(|it| Some(it.portal.as_ref()?.as_str()));
+        tracing::info!(job = %key.job, subjob = %key.subjob, owner = %key.owner, attester, portal, account, placement = %id, "admitted");
         self.round.changes.push(Change::PartEnvelope { placement: id.clone(), envelope });
         self.adopt(PartRecord {
             id: id.clone(),
             conductor: conductor.clone(),
             key,
             revision: mandate.revision,
+            groups,
             account,
             arrived,
             share,
@@ -87,19 +94,27 @@ impl Site {
     fn booking(
         &self,
         conductor: &Subject,
+        groups: &[String],
         needs: &Needs,
         hold: Span,
         allocation: Option<Allocation>,
     ) -> Result<Booking, Outcome> {
         let config = &self.around.config;
-        let cap = config.rule_for(conductor).and_then(|(_, rule)| rule.cap);
+        let cap = config.rule_for(conductor, groups).and_then(|(_, rule)| rule.cap);
         if let Some(cap) = cap.filter(|cap| *cap < needs.total_cores()) {
             return Err(over_cap(cap));
         }
         let capacity = self.load.capacity().map_err(|detail| Outcome::SiteFailure { detail })?;
-        let queue = capacity.queue_for(needs).map_err(|why| {
+        let mut open = capacity.queues.clone();
+        open.retain(|queue| config.is_open_to(&queue.name, groups));
+        let queue = Queue::choose(&open, needs).map_err(|why| {
+            if let Ok(barred) = capacity.queue_for(needs) {
+                let vaguely = "no queue here is open to such a job of the owner's groups";
+                let why = Refusal::Queue(barred.name.clone()).to_string();
+                return screen_limit(why, vaguely, config.disclosure_to(conductor, groups));
+            }
             let vaguely = "no queue here takes a job of this shape";
-            screen_limit(why.to_string(), vaguely, config.disclosure_to(conductor))
+            screen_limit(why.to_string(), vaguely, config.disclosure_to(conductor, groups))
         })?;
         let longest = queue.max_walltime.unwrap_or(Span::from_micros(i64::MAX));
         let walltime = needs.walltime.unwrap_or(config.default_walltime.min(longest));

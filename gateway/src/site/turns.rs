@@ -52,7 +52,8 @@ impl Turns {
 
     /// Accounts for what a part had before a restart.
     pub fn adopt(&mut self, record: &PartRecord) {
-        let cap = self.config.rule_for(&record.conductor).and_then(|(_, rule)| rule.cap);
+        let cap =
+            self.config.rule_for(&record.conductor, &record.groups).and_then(|(_, rule)| rule.cap);
         if let Some(cap) = cap.filter(|cap| *cap < record.needs.total_cores())
             && record.share.purpose == Purpose::Run
             && !record.part.holds_turn()
@@ -92,7 +93,7 @@ impl Turns {
     fn is_within_cap(&mut self, record: &PartRecord, is_active: bool) -> bool {
         let rule = self
             .config
-            .rule_for(&record.conductor)
+            .rule_for(&record.conductor, &record.groups)
             .filter(|_| record.share.purpose == Purpose::Run);
         let Some(cap) = rule.and_then(|(index, _)| self.caps.get_mut(&index)) else { return true };
         let (id, cores) = (&record.id, record.needs.total_cores());

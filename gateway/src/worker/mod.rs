@@ -27,7 +27,7 @@ pub(crate) use pool::Workers;
 use serde::{Deserialize, Serialize};
 pub use serve::serve_account;
 
-use crate::admission::{Admitted, Gate};
+use crate::admission::{Admitted, Gate, Refusal};
 use crate::error::cannot;
 use crate::{Config, StartError};
 
@@ -200,7 +200,10 @@ impl Worker {
         let Submission { name, booking, slots, gatekeeper, secret, .. } = submission;
         self.check_account(admitted.account.clone(), &admitted)?;
         let queue = admitted.needs.queue.clone().unwrap_or(booking.queue);
-        let agent = self.config.queues.get(&queue).map(|queue| &queue.agent);
+        if !self.config.is_open_to(&queue, &admitted.groups) {
+            return Err(BatchError::Refused(Refusal::Queue(queue).to_string()));
+        }
+        let agent = self.config.queues.get(&queue).and_then(|queue| queue.agent.as_ref());
         let agent = agent.or(self.config.agent.as_ref()).unwrap_or(&self.this_program);
         let directory = JobDirectory::new(&self.jobs, &name);
         let command = [agent.as_path(), "agent".as_ref(), directory.path()];

@@ -8,7 +8,7 @@ use downbeat_schemas::Subject;
 use super::{key, quoted, uncommented};
 use crate::subject::canonical;
 use crate::watched::{Fault, Parse, Watched, entries};
-use crate::{ListError, Rejection};
+use crate::{ListError, Rejection, group_matches, is_group};
 
 /// Follows its file. If the file is removed, nobody is mapped.
 pub struct Gridmap(Watched<Accounts>);
@@ -20,38 +20,57 @@ impl Gridmap {
         Ok(Self(file))
     }
 
-    /// The first account on the subject's first line.
-    pub fn account(&self, subject: &Subject) -> Result<String, Rejection> {
-        let accounts = self.0.current().ok().flatten();
-        match accounts.and_then(|accounts| accounts.0.get(&canonical(subject.as_str())).cloned()) {
-            None => Err(Rejection::Unmapped(subject.clone())),
-            Some(pool) if pool.starts_with('.') => {
-                Err(Rejection::PoolAccount { subject: subject.clone(), pool })
-            }
-            Some(account) => Ok(account),
-        }
+    /// By the subject's first line or, without one, by the first group that has a line.
+    pub fn mapping(&self, subject: &Subject, groups: &[String]) -> Result<Mapping, Rejection> {
+        let name = self.0.current().ok().flatten().and_then(|accounts| {
+            let of_group = |group: &String| {
+                let mut lines = accounts.of_groups.iter();
+                lines.find(|(pattern, _)| group_matches(pattern, group)).map(|(_, name)| name)
+            };
+            let own = accounts.of_subjects.get(&canonical(subject.as_str()));
+            own.or_else(|| groups.iter().find_map(of_group)).cloned()
+        });
+        let name = name.ok_or_else(|| Rejection::Unmapped(subject.clone()))?;
+        Ok(match name.strip_prefix('.') {
+            Some(pool) => Mapping::Pool(pool.into()),
+            None => Mapping::Account(name),
+        })
     }
 }
 
-/// By canonical subject.
-struct Accounts(HashMap<String, String>);
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mapping {
+    Account(String),
+    Pool(String),
+}
+
+#[derive(Default)]
+struct Accounts {
+    /// By canonical subject.
+    of_subjects: HashMap<String, String>,
+    /// By pattern, in the file's order.
+    of_groups: Vec<(String, String)>,
+}
 
 impl Parse for Accounts {
     fn parse(bytes: &[u8]) -> Result<Self, Fault> {
-        let mut accounts = HashMap::new();
+        let mut accounts = Self::default();
         for (number, line) in entries(&String::from_utf8_lossy(bytes)) {
-            let (subject, account) =
-                mapping(line).map_err(|problem| Fault::Line(number, problem))?;
-            accounts.entry(subject).or_insert_with(|| account.into());
+            let (who, account) = mapping(line).map_err(|problem| Fault::Line(number, problem))?;
+            if is_group(&who) {
+                accounts.of_groups.push((who, account.into()));
+            } else {
+                accounts.of_subjects.entry(who).or_insert_with(|| account.into());
+            }
         }
-        Ok(Self(accounts))
+        Ok(accounts)
     }
 }
 
 fn mapping(line: &str) -> Result<(String, &str), &'static str> {
     let (subject, rest) =
         quoted(line).unwrap_or(Ok(line.split_once(char::is_whitespace).unwrap_or((line, ""))))?;
-    let subject = key(subject)?;
+    let subject = if is_group(subject) { subject.into() } else { key(subject)? };
     let accounts = uncommented(rest).split(',').map(str::trim).filter(|name| !name.is_empty());
     if !accounts.clone().all(is_account) {
         return Err("put the subject in quotes, and after it account names with commas between");

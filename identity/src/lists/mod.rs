@@ -1,9 +1,11 @@
 //! Files that give one subject a line.
 
 mod gridmap;
+mod pools;
 mod subjects;
 
-pub use gridmap::Gridmap;
+pub use gridmap::{Gridmap, Mapping};
+pub use pools::{Lease, Pools};
 pub use subjects::SubjectList;
 
 use crate::subject::canonical;

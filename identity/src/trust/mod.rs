@@ -1,17 +1,19 @@
 //! Judging other people's certificates by a hashed CA directory.
 
+mod attribute;
 mod cache;
 mod directory;
 mod host;
 mod path;
 mod policy;
 mod verdict;
+mod voms;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use cache::Cache;
+pub(crate) use cache::Cache;
 use directory::Directory;
 pub(crate) use directory::hashed_file;
 use downbeat_schemas::{Moment, Subject};
@@ -19,11 +21,12 @@ use openssl::sha::Sha256;
 use openssl::x509::X509;
 pub(crate) use policy::SigningPolicy;
 use verdict::Verdict;
+use voms::Voms;
 
-use crate::Rejection;
 use crate::certificate::check_length;
 use crate::credential::{globus_directory, path_variable};
 use crate::jws::Signer;
+use crate::{Attester, Rejection, Scopes};
 
 /// The CAs, CRLs and signing policies in one directory, as they are at each call.
 pub struct Trust {
@@ -31,16 +34,30 @@ pub struct Trust {
     verdicts: Cache<Verdict>,
     /// By the digest of the envelope's header.
     pub(crate) signers: Cache<Signer>,
+    pub(crate) attesters: Vec<Attester>,
+    voms: Option<Voms>,
 }
 
-/// The owner of a verified chain.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Somebody who has been authenticated: the owner of a verified chain, or of a token.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Peer {
     pub subject: Subject,
-    /// When the first of its certificates runs out.
+    /// When the first of its certificates runs out, or its token.
     pub expires: Moment,
     /// Whether it holds only a limited proxy.
     pub limited: bool,
+    /// Verified, the primary one first.
+    pub groups: Vec<String>,
+    pub scopes: Scopes,
+    /// The portal that calls in this user's name.
+    pub portal: Option<Subject>,
+}
+
+impl Peer {
+    /// In no group, and free to do anything.
+    pub fn new(subject: Subject, expires: Moment) -> Self {
+        Self { subject, expires, limited: false, groups: vec![], scopes: Scopes::ALL, portal: None }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,7 +79,22 @@ impl Trust {
             directory: Directory::new(path),
             verdicts: Cache::default(),
             signers: Cache::default(),
+            attesters: vec![],
+            voms: None,
         })
+    }
+
+    /// Without this, no attested job is accepted.
+    pub fn with_attesters(self, attesters: Vec<Attester>) -> Self {
+        Self { attesters, ..self }
+    }
+
+    /// Without this, VOMS attributes are passed over. `server` is our own subject.
+    pub fn with_voms(self, vomsdir: &Path, server: &Subject) -> Self {
+        let common_name = server.as_str().rsplit(['=', '/']).next().map(Into::into);
+        let machine = nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok());
+        let hosts = common_name.into_iter().chain(machine).collect();
+        Self { voms: Some(Voms { directory: vomsdir.into(), hosts }), ..self }
     }
 
     /// `$X509_CERT_DIR`, or `~/.globus/certificates` if it exists, or the system's.
@@ -75,7 +107,9 @@ impl Trust {
     /// Checks a chain, leaf first, whose sender has proved that it holds the leaf's key. A chain
     /// that passed before costs a few `stat` calls.
     pub fn verify(&self, chain: &[X509], now: Moment) -> Result<Peer, Rejection> {
-        self.verdict(chain)?.at(now, now)
+        let verdict = self.verdict(chain)?;
+        let peer = verdict.at(now, now)?;
+        Ok(Peer { groups: self.groups(&verdict, now, now)?, ..peer })
     }
 
     /// Like [`Self::verify`], for a server that was dialled by this name or address.

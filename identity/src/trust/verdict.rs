@@ -6,6 +6,7 @@ use downbeat_schemas::{Moment, Span, Subject};
 use openssl::error::ErrorStack;
 use openssl::x509::{CrlStatus, X509, X509Crl, X509KeyUsage};
 
+use super::attribute::{self, Attributes};
 use super::directory::{Directory, Evidence};
 use super::{Peer, path};
 use crate::certificate::{Delegation, Role, moment, same_name};
@@ -13,13 +14,14 @@ use crate::subject::label;
 use crate::{Rejection, subject_of};
 
 /// How far a certificate's start may lie ahead of our clock.
-const SKEW: Span = Span::from_secs(60);
+pub const SKEW: Span = Span::from_secs(60);
 
 pub struct Verdict {
     pub subject: Subject,
     pub proxies: usize,
     pub limited: bool,
     pub evidence: Evidence,
+    pub attributes: Vec<Attributes>,
     /// From the leaf to the root.
     validities: Vec<Validity>,
     crls: Vec<CrlTerm>,
@@ -56,7 +58,21 @@ impl Verdict {
             crls.extend(check_revocation(issued, ca, directory, &mut evidence)?);
         }
         let validities = chain.iter().map(Validity::of).collect::<Result<_, _>>()?;
-        Ok(Self { subject: subject_of(owner)?, proxies, limited, evidence, validities, crls })
+        let attributes = attribute::carried(chain.get(..proxies).unwrap_or_default(), owner);
+        Ok(Self {
+            subject: subject_of(owner)?,
+            proxies,
+            limited,
+            evidence,
+            attributes,
+            validities,
+            crls,
+        })
+    }
+
+    /// The certificates' subjects, from the leaf to the root.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.validities.iter().map(|it| it.certificate.as_str())
     }
 
     /// Judges the certificates' dates at `then`, and the CRLs' at `now`.
@@ -85,7 +101,7 @@ impl Verdict {
             }
             expires = expires.min(at);
         }
-        Ok(Peer { subject: self.subject.clone(), expires, limited: self.limited })
+        Ok(Peer { limited: self.limited, ..Peer::new(self.subject.clone(), expires) })
     }
 }
 

@@ -15,7 +15,7 @@ const DISCLOSED: [(Disclosure, &str); 3] = [
 ];
 
 pub(super) async fn page(visitor: Visitor) -> Answer {
-    let (sites, now) = (visitor.api().sites().await?, Moment::now());
+    let (sites, now) = (visitor.api().sites(&visitor.user).await?, Moment::now());
     let content = html! {
         .heading { div {
             h1 { "Sites" }

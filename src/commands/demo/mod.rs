@@ -1,14 +1,16 @@
 //! A whole grid on one machine: `grid` keeps one, and `show` plays a job on a temporary one.
 
 mod grid;
+pub mod issuer;
 mod show;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use grid::{Grid, SiteSpec};
-use miette::{IntoDiagnostic, Result};
+use miette::Result;
 
+use crate::client::block_on;
 use crate::terminal::{Format, note};
 
 /// Start a throw-away grid, run a job across three sites, show what happened, and clean up
@@ -66,9 +68,4 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => return block_on(show::run(args.format)),
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.into_diagnostic()?.block_on(work)
 }

@@ -40,6 +40,7 @@ impl SiteSpec {
         format!(
             "name = \"{name}\"\n{}brokers = [\"{BROKER}\"]\nrelay = true\n\n\
              [personal]\nowner = \"{USER}\"\n\n\
+             [[attesters]]\nsubject = \"{BROKER}\"\nusers = [\"{USER}\"]\ngroups = [\"/demo\"]\n\n\
              [batch]\nadapter = \"{adapter}\"\n{fork}",
             common(port, "../..")
         )

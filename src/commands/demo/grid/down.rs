@@ -40,7 +40,7 @@ impl Grid {
 
     /// The servers, what they started in their sessions, and the agents of their jobs.
     pub async fn stop_processes(&self) {
-        let servers = self.servers();
+        let servers: Vec<_> = self.servers().into_iter().chain([self.token_issuer()]).collect();
         let sessions: Vec<_> = servers.iter().filter_map(Server::pid).collect();
         processes::stop(|process| servers.iter().any(|server| server.is(process))).await;
         processes::stop(|process| {

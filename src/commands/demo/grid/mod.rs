@@ -3,6 +3,7 @@
 //! ```text
 //! ca/  certificates/  proxy.pem  grid.json
 //! broker/      broker.toml      host.pem  log  state/
+//! issuer/      issuer.toml      host.pem  log  signer.pem
 //! sites/NAME/  gatekeeper.toml  host.pem  log  state/
 //! ```
 
@@ -11,6 +12,7 @@ mod credentials;
 mod down;
 mod processes;
 mod server;
+mod tokens;
 mod up;
 
 use std::fmt::Display;
@@ -69,6 +71,10 @@ impl Grid {
 
     fn broker(&self) -> Server {
         Server::broker(&self.directory)
+    }
+
+    fn token_issuer(&self) -> Server {
+        Server::issuer(&self.directory)
     }
 
     /// Those that have a configuration, by name.

@@ -32,8 +32,9 @@ const LOG_LINES: usize = 16;
 const LOG_RULE: &str = "--- started by `downbeat demo` ---";
 
 pub struct Server {
-    /// `None` for the broker.
+    /// `None` for the broker and the issuer.
     pub site: Option<SiteName>,
+    command: &'static str,
     directory: PathBuf,
 }
 
@@ -46,19 +47,23 @@ pub struct Running {
 
 impl Server {
     pub fn broker(grid: &Path) -> Self {
-        Self { site: None, directory: grid.join("broker") }
+        Self { site: None, command: "broker", directory: grid.join("broker") }
+    }
+
+    pub fn issuer(grid: &Path) -> Self {
+        Self { site: None, command: "issuer", directory: grid.join("issuer") }
     }
 
     pub fn site(grid: &Path, name: SiteName) -> Self {
-        Self { directory: grid.join(SITES).join(name.as_str()), site: Some(name) }
-    }
-
-    fn command(&self) -> &'static str {
-        if self.site.is_some() { "gatekeeper" } else { "broker" }
+        Self {
+            directory: grid.join(SITES).join(name.as_str()),
+            site: Some(name),
+            command: "gatekeeper",
+        }
     }
 
     pub fn config_file(&self) -> PathBuf {
-        self.directory.join(self.command()).with_extension("toml")
+        self.directory.join(self.command).with_extension("toml")
     }
 
     fn log_file(&self) -> PathBuf {
@@ -88,7 +93,7 @@ impl Server {
     }
 
     pub fn is(&self, process: &Process) -> bool {
-        process.path_after(&[self.command(), "--config"]) == Some(self.config_file())
+        process.path_after(&[self.command, "--config"]) == Some(self.config_file())
     }
 
     pub fn pid(&self) -> Option<Pid> {
@@ -148,7 +153,7 @@ impl Server {
 
     fn start(&self) -> Result<Pid> {
         let config = self.config_file();
-        let arguments = [self.command().as_ref(), "--config".as_ref(), config.as_os_str()];
+        let arguments = [self.command.as_ref(), "--config".as_ref(), config.as_os_str()];
         let log = File::options().append(true).create(true).open(self.log_file());
         let log = log.and_then(|mut log| writeln!(log, "{LOG_RULE}").map(|()| log));
         let log = log.map_err(at(&self.log_file()))?;
@@ -171,7 +176,7 @@ impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.site {
             Some(name) => write!(f, "the gatekeeper of `{name}`"),
-            None => write!(f, "the broker"),
+            None => write!(f, "the {}", self.command),
         }
     }
 }

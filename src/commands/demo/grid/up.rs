@@ -5,13 +5,13 @@ use std::time::Instant;
 
 use downbeat_api::Client;
 use downbeat_schemas::{SiteName, SiteStatus};
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use miette::{IntoDiagnostic, Result, bail};
 use serde::Serialize;
 
 use super::credentials::{Issuer, PROXY, TRUSTED, User};
 use super::server::{PATIENCE, Running, Server};
-use super::{GLANCE, Grid, SiteSpec, config, processes, replace};
+use super::{GLANCE, Grid, SiteSpec, config, processes, replace, tokens};
 use crate::terminal::note;
 
 const DEFAULT_CORES: u32 = 8;
@@ -22,6 +22,7 @@ const ROSTER_FILE: &str = "grid.json";
 pub struct Roster {
     broker: Member,
     sites: BTreeMap<SiteName, Member>,
+    issuer: tokens::Entry,
     /// The variables that lead a client to this grid.
     environment: BTreeMap<&'static str, String>,
 }
@@ -73,6 +74,10 @@ impl Grid {
         let issuer = Issuer::of(&self.directory)?;
         let user = issuer.user(&self.directory)?;
 
+        let token_issuer = self.token_issuer();
+        let of_tokens = tokens::configure(&token_issuer, &issuer)?;
+        let tokens_from = of_tokens.url();
+
         let (old, user) = (self.sites(), &user);
         let mut sites = BTreeMap::new();
         for (server, running) in
@@ -84,7 +89,11 @@ impl Grid {
         for spec in &wanted {
             let server = Server::site(&self.directory, spec.name.clone());
             if !server.is_configured() {
-                let running = server.found(&issuer, user, |port| spec.gatekeeper(port)).await?;
+                let running = server
+                    .found(&issuer, user, |port| {
+                        spec.gatekeeper(port) + &tokens::table(&tokens_from, port, "../..")
+                    })
+                    .await?;
                 sites.insert(spec.name.clone(), running);
             } else if !spec.agrees_with(&server.config()?) {
                 note(format!(
@@ -93,11 +102,14 @@ impl Grid {
                 ));
             }
         }
-        let broker = self.raise_broker(&issuer, user, &sites, &wanted).await?;
+        let broker = self.raise_broker(&issuer, user, &sites, &wanted, &tokens_from);
+        let (broker, token_issuer) = join(broker, token_issuer.revive(user)).await;
+        let broker = broker?;
 
         let roster = Roster {
             broker: (&broker).into(),
             sites: sites.iter().map(|(name, site)| (name.clone(), site.into())).collect(),
+            issuer: tokens::Entry::of(of_tokens, &token_issuer?),
             environment: BTreeMap::from([
                 ("DOWNBEAT_URL", broker.url.to_string()),
                 ("X509_CERT_DIR", format!("{directory}/{TRUSTED}")),
@@ -126,6 +138,7 @@ impl Grid {
         user: &User,
         sites: &BTreeMap<SiteName, Running>,
         wanted: &[SiteSpec],
+        tokens_from: &str,
     ) -> Result<Running> {
         let entries = |chosen: &dyn Fn(&SiteName) -> bool| -> String {
             let sites = sites.iter().filter(|(name, _)| chosen(name));
@@ -134,7 +147,11 @@ impl Grid {
         let broker = self.broker();
         if !broker.is_configured() {
             let all = entries(&|_| true);
-            return broker.found(issuer, user, |port| config::broker(port, &all)).await;
+            return broker
+                .found(issuer, user, |port| {
+                    config::broker(port, &all) + &tokens::table(tokens_from, port, "..")
+                })
+                .await;
         }
         let config = broker.config()?;
         let is_listed =
