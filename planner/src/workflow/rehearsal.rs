@@ -12,10 +12,8 @@ use crate::seconds;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Outlook {
     pub end: Span,
-    /// Of all tasks. It tells apart plans that end alike.
-    pub mean_end: Span,
-    /// The time that the links spend on files that tasks made.
-    pub crossing: Span,
+    /// The bytes that are made at one place and brought to another.
+    pub crossing: u64,
 }
 
 /// When each file is at each place. A file goes to a place once.
@@ -23,13 +21,13 @@ pub(super) struct Stores<'a> {
     flow: &'a Flow,
     ground: &'a Ground,
     arrivals: Vec<Option<Span>>,
-    pub crossing: Span,
+    pub crossing: u64,
 }
 
 impl<'a> Stores<'a> {
     pub fn new(flow: &'a Flow, ground: &'a Ground) -> Self {
         let arrivals = vec![None; flow.files.len() * ground.places.len()];
-        Self { flow, ground, arrivals, crossing: Span::ZERO }
+        Self { flow, ground, arrivals, crossing: 0 }
     }
 
     /// When a task that gets its cores at `start` ends: it fetches what it lacks, and then runs.
@@ -58,7 +56,7 @@ impl<'a> Stores<'a> {
             time = time + transfer;
             *arrival = keep.then_some(time);
             if file.maker.is_some() {
-                self.crossing = self.crossing + transfer;
+                self.crossing = self.crossing.saturating_add(file.bytes);
             }
         }
         time + seconds(task.length.secs_f64() / self.ground.places[place].speed)
@@ -74,15 +72,15 @@ pub(super) fn rehearse(present: &Course, plan: &Plan, ground: &Ground) -> Outloo
             ends.push(Reverse((stores.run((task, place), Span::ZERO, &plan.places, true), task)));
         }
     }
-    let (mut now, mut sum) = (Span::ZERO, Span::ZERO);
+    let mut now = Span::ZERO;
     loop {
         while let Some(next) = course.release() {
             let end = stores.run((next.task, next.place), now, &plan.places, true);
             ends.push(Reverse((end, next.task)));
         }
         let Some(Reverse((end, task))) = ends.pop() else { break };
-        (now, sum) = (end, sum + end);
+        now = end;
         course.set(task, Stand::Done(plan.places[task]));
     }
-    Outlook { end: now, mean_end: sum / plan.places.len().max(1) as u32, crossing: stores.crossing }
+    Outlook { end: now, crossing: stores.crossing }
 }

@@ -10,44 +10,61 @@ use super::{Course, Ground, Plan, Stand};
 /// The tasks, edges and reads that all the rehearsals of one search may visit.
 const EFFORT: usize = 2_000_000;
 /// The changes that are worth trying for each task.
-const CHANGES: usize = 60;
-/// What a second of transfer between sites costs, in seconds of the workflow's length.
-const TRANSFER_COST: f64 = 0.2;
-const MEAN_END_COST: f64 = 0.05;
+const CHANGES: usize = 200;
+/// Costs are shares of the plain list schedule's length. This is that of all the bytes it moves.
+const BYTES_COST: f64 = 0.03;
+/// Time beyond that schedule's end counts so many times more.
+const LATENESS_COST: f64 = 10.0;
 /// By how much a worse plan is still taken at first, to get out of a rut.
-const TOLERANCE: f64 = 0.01;
+const TOLERANCE: f64 = 0.003;
 
 pub(super) fn best_plan(course: &Course, ground: &Ground) -> Plan {
     let (flow, order) = (&course.flow, course.flow.by_critical_path(ground.bandwidth));
-    let priced = |plan: Plan| {
+    let plain = greedy(course, ground, &order, 0);
+    let base = rehearse(course, &plain, ground);
+    let price = |plan: Plan| {
         let outlook = rehearse(course, &plan, ground);
-        let cost = outlook.end.secs_f64()
-            + outlook.crossing.secs_f64() * TRANSFER_COST
-            + outlook.mean_end.secs_f64() * MEAN_END_COST;
-        (cost, plan)
+        let end = outlook.end.micros() as f64 / base.end.micros().max(1) as f64;
+        let bytes = outlook.crossing as f64 / base.crossing.max(1) as f64;
+        let cost = end + (end - 1.0).max(0.0) * LATENESS_COST + bytes * BYTES_COST;
+        Priced { is_late: outlook.end > base.end, cost, plan }
     };
-    let seed = |thrift| priced(greedy(course, ground, &order, thrift));
-    let cheaper = |a: (f64, Plan), b: (f64, Plan)| if b.0 < a.0 { b } else { a };
-    let mut best = [2, 16, 128].map(seed).into_iter().fold(seed(0), cheaper);
+    let seeds = [2, 16, 128].map(|thrift| price(greedy(course, ground, &order, thrift)));
+    let better = |best: Priced, other: Priced| if other.beats(&best) { other } else { best };
+    let mut best = seeds.into_iter().fold(price(plain), better);
 
     let is_free =
         |task: &usize| course.stands[*task] == Stand::Waiting && !ground.fits[*task].is_empty();
     let free: Vec<usize> = order.iter().copied().filter(is_free).collect();
     let size: usize = flow.tasks.iter().map(|it| 1 + it.before.len() + it.reads.len()).sum();
     let rounds = (EFFORT / size.max(1)).min(CHANGES * free.len());
-    let (mut current, mut changes) =
-        (best.clone(), Changes { course, ground, free, rng: Rng::with_seed(0) });
+    let mut changes = Changes { course, ground, free, rng: Rng::with_seed(0) };
+    let mut current = best.clone();
     for round in 0..rounds {
-        let candidate = priced(changes.make(current.1.clone()));
+        let candidate = price(changes.make(current.plan.clone()));
         let tolerance = TOLERANCE * (1.0 - round as f64 / rounds as f64) * changes.rng.f64();
-        if candidate.0 < best.0 {
+        if candidate.beats(&best) {
             best = candidate.clone();
         }
-        if candidate.0 <= current.0 * (1.0 + tolerance) {
+        if candidate.cost <= current.cost + tolerance {
             current = candidate;
         }
     }
-    best.1
+    best.plan
+}
+
+#[derive(Clone)]
+struct Priced {
+    plan: Plan,
+    /// It ends after the plain list schedule. The search may pass through it, but not end there.
+    is_late: bool,
+    cost: f64,
+}
+
+impl Priced {
+    fn beats(&self, other: &Self) -> bool {
+        !self.is_late && self.cost < other.cost
+    }
 }
 
 struct Changes<'a> {

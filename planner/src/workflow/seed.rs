@@ -7,6 +7,7 @@ use downbeat_schemas::Span;
 
 use super::rehearsal::Stores;
 use super::{Course, Ground, Plan, Stand};
+use crate::seconds;
 
 /// The cores of one place, each with the time from which it is free.
 struct Cores(BinaryHeap<Reverse<(Span, u32)>>);
@@ -39,9 +40,10 @@ pub(super) fn greedy(course: &Course, ground: &Ground, order: &[usize], thrift: 
         let task = &course.flow.tasks[index];
         let mut start = task.before.iter().map(|it| ends[*it]).max().unwrap_or_default();
         let cost = |place: &usize| {
-            stores.crossing = Span::ZERO;
+            stores.crossing = 0;
             let start = start.max(cores[*place].first_free());
-            stores.run((index, Some(*place)), start, &plan.places, false) + stores.crossing * thrift
+            let end = stores.run((index, Some(*place)), start, &plan.places, false);
+            end + seconds(stores.crossing as f64 / ground.bandwidth) * thrift
         };
         let place = match course.stands[index] {
             Stand::Done(place) => {

@@ -6,6 +6,7 @@ mod grid;
 mod pool;
 mod properties;
 mod queues;
+mod workflows;
 
 use downbeat_planner::{Config, Job, Load, LocalJob, Part, Planner, Policy, View};
 use downbeat_schemas::{Moment, SiteName, Span};

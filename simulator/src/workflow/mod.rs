@@ -24,7 +24,7 @@ pub const USUAL_PLACES: [Place; 3] = [
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Enactment {
     pub tasks: usize,
-    /// In seconds.
+    /// In seconds, to the millisecond, as run times are recorded.
     pub makespan: f64,
     /// Made at one site, and read at another.
     pub bytes_between_sites: u64,
@@ -147,7 +147,8 @@ impl<'a> Arena<'a> {
                 Some(_) => bytes_between_sites = bytes_between_sites.saturating_add(file.bytes),
             }
         }
-        let makespan = slots.iter().map(|slot| slot.end).max().unwrap_or_default().secs_f64();
+        let end = slots.iter().map(|slot| slot.end).max().unwrap_or_default();
+        let makespan = (end.secs_f64() * 1e3).round() / 1e3;
         Ok(Enactment { tasks: slots.len(), makespan, bytes_between_sites, input_bytes })
     }
 }

@@ -53,6 +53,6 @@ fn shared_workflows_end_no_later_than_with_heft_and_move_less() {
     for file in recorded() {
         let [heft, ours] = simulate(&grid, file.to_str().unwrap());
         assert!(ours.0 <= heft.0, "{file:?}: {ours:?} against {heft:?}");
-        assert!(ours.1 < heft.1 || ours.1 == 0, "{file:?}: {ours:?} against {heft:?}");
+        assert!(ours.1 < heft.1, "{file:?}: {ours:?} against {heft:?}");
     }
 }
