@@ -1,6 +1,17 @@
 //! What the command line does for an array before it is signed.
 
-use downbeat_schemas::array::Array;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use downbeat_schemas::array::{Array, Indices, Table, placeholder};
+use downbeat_schemas::files::FilePath;
+use downbeat_schemas::workflow::Graph;
+use downbeat_schemas::{Command, Description, JobId, limits};
+use miette::{Result, ensure, miette};
+
+use crate::client::Session;
+use crate::terminal::{escaped, failure, note};
 
 #[derive(clap::Args)]
 pub struct ArrayOptions {
@@ -25,4 +36,112 @@ impl ArrayOptions {
         let max_running = max_running.or(array.max_running);
         Some(Array { lines, table, max_running, ..array }).filter(|it| *it != Array::default())
     }
+}
+
+/// Reads the file of each array in `job`, which lies relative to `base`, and fills in its range.
+pub fn count_tasks(job: &mut Description, base: &Path) -> Result<()> {
+    let graph = Graph::of(&job.steps).unwrap_or_default();
+    for (step, sources) in job.steps.iter_mut().zip(graph.sources) {
+        let counted = count_rows(&mut step.description, base, |path| sources.contains_key(path));
+        counted.map_err(|error| miette!("step `{}`: {error}", step.name))?;
+    }
+    count_rows(job, base, |_| false)
+}
+
+fn count_rows(job: &mut Description, base: &Path, is_made: impl Fn(&str) -> bool) -> Result<()> {
+    let Some((array, subjob)) = job.array.as_mut().zip(job.subjobs.first()) else { return Ok(()) };
+    let Some((name, layout)) = array.file() else {
+        warn_of_placeholders(&subjob.command, &[]);
+        return Ok(());
+    };
+    let path: FilePath = name.parse().map_err(failure)?;
+    let local = subjob.inputs.iter().filter(|input| input.is_unread()).find_map(|input| {
+        let inside = Path::new(name).strip_prefix(input.name()?).ok()?;
+        let is_passed = input.local_path().is_some_and(|it| is_made(it.as_str()));
+        let from = input.from.to_string();
+        let home = from.strip_prefix("~/").zip(std::env::home_dir());
+        let root = home.map_or_else(|| base.join(&from), |(inside, home)| home.join(inside));
+        (!is_passed).then(|| root.join(inside).components().collect::<std::path::PathBuf>())
+    });
+    let Some(local) = local else {
+        ensure!(
+            array.range.is_some(),
+            "{} is read only at the site, so give the array a `range`, such as 1-100",
+            escaped(path)
+        );
+        return Ok(());
+    };
+    let bad = |problem: &dyn std::fmt::Display| failure(format!("{}: {problem}", local.display()));
+    let table =
+        Table::read(contents(&local).map_err(|it| bad(&it))?, layout).map_err(|it| bad(&it))?;
+    warn_of_placeholders(&subjob.command, table.columns());
+    let all = Indices::up_to(table.rows()).map_err(|it| bad(&it))?;
+    match array.range.get_or_insert(all).last() {
+        last if last > table.rows() => {
+            Err(bad(&format!("it has {} tasks, and the range goes to {last}", table.rows())))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn contents(path: &Path) -> io::Result<Vec<u8>> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is read twice, so it must be a regular file"));
+    }
+    let mut bytes = vec![];
+    File::open(path)?.take(limits::TABLE.bytes() + 1).read_to_end(&mut bytes)?;
+    match bytes.len() as u64 > limits::TABLE.bytes() {
+        true => Err(io::Error::other(format!("it is larger than {}", limits::TABLE))),
+        false => Ok(bytes),
+    }
+}
+
+/// Braces are common in programs' own arguments, so neither case is refused.
+fn warn_of_placeholders(command: &Command, columns: &[String]) {
+    let mut names: Vec<String> = columns.iter().map(|it| it.to_ascii_lowercase()).collect();
+    names.push("task".into());
+    let (words, is_line) = match command {
+        Command::Shell(line) => (vec![line.into()], true),
+        Command::Program(words) => (words.iter().map(|word| word.lossy()).collect(), false),
+    };
+    let is_name =
+        |it: &String| !it.is_empty() && it.chars().all(|c| c.is_alphanumeric() || c == '_');
+    for word in words {
+        let text = word.to_ascii_lowercase().replace("${", "");
+        match placeholder(&word).filter(|name| !is_line && is_name(name)) {
+            Some(name) if names.contains(&name) => {}
+            Some(_) => note(format!("warning: {word} stays as it is; tasks have {}", names.join(", "))),
+            None => names.iter().filter(|name| text.contains(&format!("{{{name}}}"))).for_each(|name| {
+                let variable = if name == "task" { "DOWNBEAT_TASK" } else { name };
+                note(format!(
+                    "warning: {{{name}}} is replaced only as a whole argument of a list; in a shell \
+                     line, write \"${variable}\""
+                ));
+            }),
+        }
+    }
+}
+
+/// Narrows `job`, which ran as `id`, to the tasks that did not succeed there.
+pub async fn keep_failed(session: &Session, id: &JobId, job: &mut Description) -> Result<()> {
+    let array =
+        job.array.as_mut().ok_or_else(|| miette!("job {id} is no array; leave out --failed"))?;
+    let (mut failed, mut after) = (vec![], None);
+    loop {
+        let page = session.client.failed_tasks(id.as_str(), after).await.map_err(failure)?;
+        let Some(last) = page.last().map(|it| it.indices.last()).filter(|it| Some(*it) > after)
+        else {
+            break;
+        };
+        after = Some(last);
+        failed.extend(page.into_iter().map(|it| it.indices));
+    }
+    ensure!(!failed.is_empty(), "no task of job {id} has failed");
+    let failed = Indices::union(failed).map_err(failure)?;
+    // The server's word decides what is signed, so it must not add a task.
+    let is_within = array.range.as_ref().is_some_and(|range| range.covers(&failed));
+    ensure!(is_within, "some of the failed tasks of job {id} are not in this array");
+    note(format!("{} of {} tasks will run again", failed.count(), array.tasks()));
+    array.range = Some(failed);
+    Ok(())
 }

@@ -32,10 +32,12 @@ pub fn profile() -> Result<Profile> {
 
 /// The job in the file at `path`, where `-` is standard input.
 pub fn draft(path: &Path, profile: &Profile) -> Result<Draft> {
-    read(path, |text| match Language::of(path, text) {
+    let mut draft = read(path, |text| match Language::of(path, text) {
         Language::Yaml => jobfile::draft(text, profile, &clock()),
         Language::Rsl => rsl::draft(text, profile),
-    })
+    })?;
+    crate::arrays::count_tasks(&mut draft.description, path.parent().unwrap_or(Path::new("")))?;
+    Ok(draft)
 }
 
 pub fn subjob(path: &Path, profile: &Profile, unnamed: &str) -> Result<Subjob> {

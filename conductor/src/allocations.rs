@@ -2,7 +2,7 @@
 
 use downbeat_coalloc::array::{Fault, Offer, Request, Sweep};
 use downbeat_coalloc::job::Job;
-use downbeat_schemas::{Description, JobState, Launch, Needs, Queue, SiteName, Subjob};
+use downbeat_schemas::{Description, JobState, Needs, Queue, SiteName, Subjob};
 
 use crate::matching::{is_closed, largest};
 use crate::{Case, Site, Sites};
@@ -12,8 +12,7 @@ const USUAL_NODE: u32 = 4;
 
 /// One task, as a job of its own.
 pub(crate) fn one_task(array: &Description) -> Description {
-    let task = |subjob: &Subjob| Subjob { launch: Launch::Each, nodes: None, ..subjob.clone() };
-    let subjobs = array.subjobs.iter().map(task).collect();
+    let subjobs = array.subjobs.iter().map(Subjob::as_slot).collect();
     Description { array: None, mail: None, retries: 0, subjobs, ..array.clone() }
 }
 
@@ -43,7 +42,7 @@ impl Prospects {
         let description = array.description();
         let (mut offers, mut faults, mut has_hope) = (vec![], vec![], false);
         for subjob in &description.subjobs {
-            let task = Subjob { nodes: None, ..subjob.clone() };
+            let task = subjob.as_slot();
             for name in array.signed.sites.keys().filter(|it| description.allows(subjob, it)) {
                 match (sweep.barring(name), offer(array, &task, name, sites)) {
                     (Some(fault), _) => faults.push(fault.clone()),

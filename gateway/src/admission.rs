@@ -10,7 +10,7 @@ use downbeat_schemas::array::Array;
 use downbeat_schemas::batch::Tag;
 use downbeat_schemas::link::{Placement, Purpose, Share};
 use downbeat_schemas::{
-    Launch, Mandate, Moment, Needs, Outcome, PlacementId, Reserve, SiteName, Span, Subject, Subjob,
+    Mandate, Moment, Needs, Outcome, PlacementId, Reserve, SiteName, Span, Subject, Subjob,
     SubjobName, Traits, Unmet,
 };
 
@@ -196,11 +196,10 @@ impl Gate {
             return Err(Refusal::NoConsent("reservations"));
         }
         let count = placement.share.count;
-        let mut needs = Needs { count, ..mandate.description.needs(signed, &self.name) };
+        let slot = placement.share.allocation.map(|_| signed.as_slot());
+        let signed = slot.as_ref().unwrap_or(signed);
+        let needs = Needs { count, ..mandate.description.needs(signed, &self.name) };
         let mut subjob = Subjob { count, ..mandate.description.at_site(signed, &self.name) };
-        if placement.share.allocation.is_some() {
-            (subjob.launch, subjob.nodes, needs.nodes) = (Launch::Each, None, None);
-        }
         if let Some(name) = subjob.batch_reservation.as_ref().filter(|it| self.is_the_grids(it)) {
             return Err(Refusal::GridReservation(name.clone()));
         }

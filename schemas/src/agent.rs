@@ -72,6 +72,8 @@ pub struct ArrayOrders {
     pub array: Array,
     /// Of each task.
     pub walltime: Span,
+    /// Of each task. They share its slot.
+    pub processes: u32,
 }
 
 /// How an agent reaches its gatekeeper.

@@ -30,7 +30,9 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         let headings =
             ["SUBJOB", "SITE", "COUNT", "CORES", "NODES", "MEMORY", "GPUS", "WALLTIME", "COMMAND"];
         let table = Table::new(headings, job.subjobs.iter().map(|subjob| row(job, subjob)));
-        format!("{} is valid\n\n{table}", escaped(args.file.display()))
+        let tasks =
+            job.array.as_ref().map(|array| format!(": {} tasks, each of them", array.tasks()));
+        format!("{} is valid{}\n\n{table}", escaped(args.file.display()), or_blank(tasks))
     })?;
     Ok(ExitCode::SUCCESS)
 }

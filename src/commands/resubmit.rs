@@ -8,8 +8,8 @@ use miette::{Result, ensure};
 use serde_json::json;
 
 use crate::client::{Follower, Server, exit_code};
-use crate::job_files;
-use crate::terminal::{Format, failure, jobs, note};
+use crate::terminal::{Format, failure, note, note_end};
+use crate::{arrays, job_files};
 
 /// Submit a job that has ended again, and print the new id
 ///
@@ -23,6 +23,9 @@ pub struct Args {
     /// Run a workflow's finished steps again too
     #[arg(long)]
     all: bool,
+    /// Run only those tasks of an array that did not succeed
+    #[arg(long, conflicts_with = "all")]
+    failed: bool,
     /// Wait for the new job to end, and exit with 0 only if it is done
     #[arg(long)]
     wait: bool,
@@ -44,6 +47,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Some(draft) => session.complete(draft).await?,
             None => without_past_deadlines(before.clone()),
         };
+        if args.failed && !description.is_workflow() {
+            arrays::keep_failed(session, &old.id, &mut description).await?;
+        }
         description.steps.iter_mut().for_each(|step| step.done_in = None);
         if description.is_workflow() && !args.all {
             let (kept, all) =
@@ -63,7 +69,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             return Ok(ExitCode::SUCCESS);
         }
         let job = Follower::outcome(&session.client, job).await?;
-        note(jobs::summary(&job));
+        note_end(&job);
         Ok(exit_code(job.state == JobState::Done))
     })
 }

@@ -11,7 +11,7 @@ use downbeat_schemas::{
 };
 use miette::{Result, bail};
 
-use crate::arrays::ArrayOptions;
+use crate::arrays::{self, ArrayOptions};
 use crate::client::{
     Follower, Parting, Relay, Server, Unwanted, forward_input, has_input, is_unstarted,
 };
@@ -108,7 +108,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         deadline: args.deadline,
         ..args.requests.into_settings()
     };
-    let description = jobfile::describe(settings, &profile).map_err(refusal)?;
+    let mut description = jobfile::describe(settings, &profile).map_err(refusal)?;
+    arrays::count_tasks(&mut description, "".as_ref())?;
     let is_fed = description.interactive;
     args.server.session_with(&profile, async |session| {
         let description =

@@ -80,7 +80,20 @@ fn run_exits_with_the_status_of_the_first_failure() {
     let missing = run(&["no-such-program"]);
     missing.exits(127);
     assert_says(missing.stderr(), "no-such-program");
-    grid.user.downbeat(&["run", "--array=1-2", "-n2", "--", "true"]).is_refused("max_running");
+    grid.user.downbeat(&["run", "--array=100", "--", "true"]).exits(2);
+}
+
+#[test]
+fn a_task_may_be_several_processes_and_fails_with_any() {
+    let grid = Grid::of([Site::fork("north", 5)]);
+    let echo = "echo $DOWNBEAT_TASK$DOWNBEAT_RANK$DOWNBEAT_SIZE";
+    let printed = grid.user.downbeat(&["run", "--array=1-3", "-n2", "--", "sh", "-c", echo]);
+    assert_eq!(numbers(printed.text().lines()), [102, 112, 202, 212, 302, 312]);
+    let command = "[ $DOWNBEAT_RANK = 0 ] && exec sleep 600; exit 7";
+    let job = grid.user.submit(json!({"command": command, "array": "1-3", "count": 2}));
+    let end = job.fails(&["3 of 3 tasks failed; task 1: rank 1 exited with code 7"]);
+    assert_eq!(end.subjobs[0].count, 2);
+    grid.user.downbeat(&["run", "--array=1-3", "-n6", "--", "true"]).is_refused("no site can run");
 }
 
 #[test]

@@ -91,8 +91,10 @@ struct Session {
 pub async fn run(job: Job, mut journal: Journal, keeper: Pid, clock: Stopwatch) -> io::Result<()> {
     let Job { directory, orders, assignment: Assignment { node, plan } } = job;
     let (plan, fault) = plan.map_or_else(|fault| (Plan::default(), Some(fault)), |it| (it, None));
+    // A task is held to its own walltime, and that is what it should be told.
+    let overtime = orders.array.as_ref().map_or(Span::ZERO, |_| crate::tasks::GRACE * 2);
     let mut session = Session {
-        supervisor: Supervisor::new(orders.hold, orders.walltime, orders.mpi),
+        supervisor: Supervisor::new(orders.hold, orders.walltime + overtime, orders.mpi),
         events: VecDeque::new(),
         uplink: Uplink::start(&orders, node, journal.reader()?),
         signals: Signals::new(keeper)?,

@@ -1,22 +1,24 @@
-//! One task's process. A table's values reach it as variables or as whole arguments, never as code.
+//! One task's processes. A table's values reach it as variables or as whole arguments, never as code.
 
 use std::ffi::OsString;
+use std::io;
 
-use downbeat_schemas::agent::Orders;
-use downbeat_schemas::array::{Array, Indices, Table, placeholder};
+use downbeat_schemas::agent::{ArrayOrders, Orders};
+use downbeat_schemas::array::{Indices, Table, placeholder};
 use downbeat_schemas::{Command, Outcome, Output, Stream};
 use nix::sched::{sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 use tokio::sync::mpsc;
 
 use crate::output::Source;
-use crate::program::{Binding, GPU_VARIABLE, Program, THIS_THREAD};
-use crate::system::spawn::{Environment, pipes};
+use crate::program::{Binding, GPU_VARIABLE, Program, THIS_THREAD, raise_descriptor_limit};
+use crate::system::spawn::{Environment, Spawn, pipes};
 
 pub struct Launcher {
     program: Program,
     /// A shell's line takes its values from variables alone.
     has_placeholders: bool,
+    processes: u32,
     indices: Indices,
     table: Option<Table>,
     binding: Binding,
@@ -30,7 +32,7 @@ impl Launcher {
     pub fn new(
         mut program: Program,
         orders: &Orders,
-        array: &Array,
+        ArrayOrders { array, processes, .. }: &ArrayOrders,
         slots: u32,
     ) -> Result<Self, Outcome> {
         let indices = array.range.clone().ok_or_else(|| cannot_start("it has no tasks".into()))?;
@@ -39,20 +41,28 @@ impl Launcher {
             let table = bytes.and_then(|it| Table::read(it, layout).map_err(|it| it.to_string()));
             table.map_err(|why| cannot_start(format!("cannot read {path}: {why}")))
         };
-        program.set("DOWNBEAT_RANK", "0");
-        program.set("DOWNBEAT_SIZE", "1");
-        program.set("DOWNBEAT_LOCAL_RANK", "0");
+        program.set("DOWNBEAT_SIZE", processes.to_string());
+        program.set("DOWNBEAT_CORES", (orders.subjob.cores / (*processes).max(1)).to_string());
+        raise_descriptor_limit(slots.saturating_mul(*processes).saturating_add(16));
         Ok(Self {
             program,
             has_placeholders: matches!(orders.subjob.command, Command::Program(_)),
+            processes: *processes,
             indices,
             table: array.file().map(read).transpose()?,
             binding: Binding::new(orders, slots),
         })
     }
 
-    /// What the process prints goes to `sink`, with the task's index for a rank.
-    pub fn start(&self, task: u32, slot: u32, sink: &mpsc::Sender<Output>) -> Result<Pid, Outcome> {
+    /// Adds its processes to `leaders`, in the order of their ranks. What they print goes to `sink`,
+    /// with the task's index for a rank.
+    pub fn start(
+        &self,
+        task: u32,
+        slot: u32,
+        sink: &mpsc::Sender<Output>,
+        leaders: &mut Vec<Pid>,
+    ) -> Result<(), Outcome> {
         let index = self.indices.at(task).ok_or_else(|| cannot_start("no such task".into()))?;
         let mut variables = Environment::from([("DOWNBEAT_TASK".into(), index.to_string().into())]);
         let mut values = vec![("task".to_string(), OsString::from(index.to_string()))];
@@ -72,23 +82,29 @@ impl Launcher {
             values.iter().rev().find(|(known, _)| *known == name).map(|(_, value)| value.clone())
         };
 
-        let explain = |error| self.program.explain(&error);
-        let (readers, writers) = pipes().map_err(explain)?;
-        let spawn = self.program.variant(filled, &variables, &writers).map_err(explain)?;
-        let pid = match self.binding.cpus(slot as usize) {
-            None => spawn.start().map_err(explain)?,
-            Some(cpus) => {
-                let unbound = sched_getaffinity(THIS_THREAD).map_err(|it| explain(it.into()))?;
-                sched_setaffinity(THIS_THREAD, &cpus).map_err(|it| explain(it.into()))?;
-                let started = spawn.start();
-                let _ = sched_setaffinity(THIS_THREAD, &unbound);
-                started.map_err(explain)?
+        let mut start_all = || {
+            for rank in 0..self.processes {
+                let names = ["DOWNBEAT_RANK", "DOWNBEAT_LOCAL_RANK"];
+                variables.extend(names.map(|name| (name.into(), rank.to_string().into())));
+                let (readers, writers) = pipes()?;
+                let spawn = self.program.variant(filled, &variables, &writers)?;
+                leaders.push(self.start_in_slot(&spawn, slot)?);
+                for (pipe, stream) in readers.into_iter().zip([Stream::Stdout, Stream::Stderr]) {
+                    let source = Source { pipe, rank: index, stream, whole_lines: true };
+                    tokio::spawn(source.forward(sink.clone()));
+                }
             }
+            Ok(())
         };
-        for (pipe, stream) in readers.into_iter().zip([Stream::Stdout, Stream::Stderr]) {
-            let source = Source { pipe, rank: index, stream, whole_lines: true };
-            tokio::spawn(source.forward(sink.clone()));
-        }
-        Ok(pid)
+        start_all().map_err(|error| self.program.explain(&error))
+    }
+
+    fn start_in_slot(&self, spawn: &Spawn, slot: u32) -> io::Result<Pid> {
+        let Some(cpus) = self.binding.cpus(slot as usize) else { return spawn.start() };
+        let unbound = sched_getaffinity(THIS_THREAD)?;
+        sched_setaffinity(THIS_THREAD, &cpus)?;
+        let started = spawn.start();
+        let _ = sched_setaffinity(THIS_THREAD, &unbound);
+        started
     }
 }

@@ -3,6 +3,7 @@
 mod backlog;
 mod launch;
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -21,7 +22,7 @@ use crate::program::Program;
 use crate::system::memory::MemoryGauge;
 
 /// From `TERM` to `KILL`, for a task past a limit.
-const GRACE: Span = Span::from_secs(5);
+pub const GRACE: Span = Span::from_secs(5);
 /// For what a task leaves behind, such as a `tee`, to finish.
 const DRAIN: Span = Span::from_secs(1);
 /// The pipes of ended tasks that may still be open before no more are started, and how often that
@@ -31,23 +32,42 @@ const RELIEF: Span = Span::from_millis(2);
 
 struct Running {
     task: u32,
-    slot: u32,
+    /// The processes that have not exited, each of which leads a group.
+    leaders: Vec<Pid>,
     since: Moment,
     /// When it is next signalled.
     until: Moment,
-    /// The limit that it has gone past.
+    /// The first thing that went wrong.
     fault: Option<Outcome>,
+}
+
+impl Running {
+    fn stop(&mut self, fault: Outcome, now: Moment) {
+        if self.fault.is_none() {
+            self.fault = Some(fault);
+            self.signal(Signal::SIGTERM, now);
+        }
+    }
+
+    fn signal(&mut self, signal: Signal, now: Moment) {
+        self.leaders.iter().for_each(|leader| _ = killpg(*leader, signal));
+        self.until = now + GRACE;
+    }
 }
 
 pub struct Runner {
     backlog: Backlog,
     launcher: Launcher,
     walltime: Span,
+    /// Of each process.
     memory: Option<Size>,
     clock: Stopwatch,
     sink: mpsc::Sender<Output>,
     free_slots: Vec<u32>,
-    running: HashMap<Pid, Running>,
+    /// By slot.
+    running: HashMap<u32, Running>,
+    /// The slot and the rank of each process.
+    seats: HashMap<Pid, (u32, u32)>,
     /// Process groups that have outlived their tasks, with when to kill them.
     lingering: VecDeque<(Moment, Pid)>,
     tallies: Vec<Tally>,
@@ -64,13 +84,17 @@ impl Runner {
         let last_start = Moment::EPOCH + (orders.walltime - array.walltime);
         Ok(Self {
             backlog: Backlog::new(slots, last_start, clock.now()),
-            launcher: Launcher::new(program, orders, &array.array, slots)?,
+            launcher: Launcher::new(program, orders, array, slots)?,
             walltime: array.walltime,
-            memory: orders.subjob.memory,
+            memory: orders
+                .subjob
+                .memory
+                .map(|slot| Size::from_bytes(slot.bytes() / u64::from(array.processes.max(1)))),
             clock,
             sink,
             free_slots: (0..slots).rev().collect(),
             running: HashMap::new(),
+            seats: HashMap::new(),
             lingering: VecDeque::new(),
             tallies: vec![],
         })
@@ -80,26 +104,23 @@ impl Runner {
         self.backlog.take(lease, self.clock.now());
     }
 
-    /// The running tasks, each of which leads a process group.
+    /// The running tasks' processes, each of which leads a group.
     pub fn leaders(&self) -> impl Iterator<Item = &Pid> {
-        self.running.keys()
+        self.seats.keys()
     }
 
     /// Ends a task that has gone past a limit.
     pub fn condemn(&mut self, leader: Pid, fault: Outcome) {
-        if let Some(task) = self.running.get_mut(&leader).filter(|task| task.fault.is_none()) {
-            let _ = killpg(leader, Signal::SIGTERM);
-            (task.fault, task.until) = (Some(fault), self.clock.now() + GRACE);
+        if let Some(task) = self.seats.get(&leader).and_then(|(slot, _)| self.running.get_mut(slot))
+        {
+            task.stop(fault, self.clock.now());
         }
     }
 
     /// Whether `pid` was a task.
     pub fn on_exit(&mut self, pid: Pid, status: ExitStatus, peak: Size) -> bool {
-        let Some(Running { task, slot, since, fault, .. }) = self.running.remove(&pid) else {
-            return false;
-        };
+        let Some((slot, rank)) = self.seats.remove(&pid) else { return false };
         let now = self.clock.now();
-        self.free_slots.push(slot);
         if killpg(pid, None).is_ok() {
             self.lingering.push_back((now + DRAIN, pid));
         }
@@ -108,16 +129,38 @@ impl Runner {
                 Outcome::OutOfMemory
             }
             (Some(0), _) => Outcome::Succeeded,
-            (_, Some(signal)) => Outcome::Signalled { rank: 0, signal: signal as u8 },
-            (code, _) => Outcome::Exited { rank: 0, code: code.unwrap_or(1) as u8 },
+            (_, Some(signal)) => Outcome::Signalled { rank, signal: signal as u8 },
+            (code, _) => Outcome::Exited { rank, code: code.unwrap_or(1) as u8 },
         };
-        self.finish(task, fault.unwrap_or(own), now - since);
+        if let Some(task) = self.running.get_mut(&slot) {
+            task.leaders.retain(|leader| *leader != pid);
+            if own != Outcome::Succeeded {
+                task.stop(own, now);
+            }
+        }
+        self.finish_if_over(slot);
         true
     }
 
-    fn finish(&mut self, task: u32, outcome: Outcome, took: Span) {
-        let now = self.clock.now();
-        self.backlog.finish(task, outcome, took, now);
+    fn start(&mut self, task: u32, slot: u32) {
+        let (since, mut leaders) = (self.clock.now(), vec![]);
+        let started = self.launcher.start(task, slot, &self.sink, &mut leaders);
+        self.seats.extend(leaders.iter().zip(0..).map(|(pid, rank)| (*pid, (slot, rank))));
+        let mut running =
+            Running { task, leaders, since, until: since + self.walltime, fault: None };
+        started.unwrap_or_else(|fault| running.stop(fault, since));
+        self.running.insert(slot, running);
+        self.finish_if_over(slot);
+    }
+
+    fn finish_if_over(&mut self, slot: u32) {
+        let Entry::Occupied(entry) = self.running.entry(slot) else { return };
+        if !entry.get().leaders.is_empty() {
+            return;
+        }
+        let (Running { task, since, fault, .. }, now) = (entry.remove(), self.clock.now());
+        self.free_slots.push(slot);
+        self.backlog.finish(task, fault.unwrap_or(Outcome::Succeeded), now - since, now);
         if self.backlog.is_full() {
             self.tallies.extend(self.backlog.tally(now));
         }
@@ -131,15 +174,8 @@ impl Runner {
             && let Some(&slot) = self.free_slots.last()
             && let Some(task) = self.backlog.start_next(self.clock.now())
         {
-            let since = self.clock.now();
-            match self.launcher.start(task, slot, &self.sink) {
-                Ok(pid) => {
-                    let until = since + self.walltime;
-                    self.free_slots.pop();
-                    self.running.insert(pid, Running { task, slot, since, until, fault: None });
-                }
-                Err(outcome) => self.finish(task, outcome, Span::ZERO),
-            }
+            self.free_slots.pop();
+            self.start(task, slot);
         }
         self.tallies.extend(self.backlog.tally(self.clock.now()));
         std::mem::take(&mut self.tallies)
@@ -159,14 +195,14 @@ impl Runner {
 
     fn enforce_limits(&mut self) {
         let now = self.clock.now();
-        for (pid, task) in self.running.iter_mut().filter(|(_, task)| task.until <= now) {
-            let _ =
-                killpg(*pid, if task.fault.is_some() { Signal::SIGKILL } else { Signal::SIGTERM });
-            task.fault.get_or_insert(Outcome::Walltime);
-            task.until = now + GRACE;
+        for task in self.running.values_mut().filter(|task| task.until <= now) {
+            match task.fault {
+                Some(_) => task.signal(Signal::SIGKILL, now),
+                None => task.stop(Outcome::Walltime, now),
+            }
         }
         while let Some((_, group)) = self.lingering.pop_front_if(|(until, _)| *until <= now) {
-            if !self.running.contains_key(&group) {
+            if !self.seats.contains_key(&group) {
                 let _ = killpg(group, Signal::SIGKILL);
             }
         }
@@ -174,6 +210,6 @@ impl Runner {
 
     /// Tasks print faster than the journal takes it. Each open pipe holds a copy of the sink.
     fn is_congested(&self) -> bool {
-        !self.running.is_empty() && self.sink.strong_count() > 2 * self.running.len() + UNREAD_PIPES
+        !self.running.is_empty() && self.sink.strong_count() > 2 * self.seats.len() + UNREAD_PIPES
     }
 }

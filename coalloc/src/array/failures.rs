@@ -26,7 +26,7 @@ impl Fault {
     pub fn of(outcome: &Outcome) -> Self {
         let words = outcome.to_string();
         Self {
-            // A task is one process, which has no rank to speak of.
+            // Most tasks are one process, which has no rank to speak of.
             reason: words.strip_prefix("rank 0 ").unwrap_or(&words).into(),
             exit_code: outcome.exit_code().filter(|code| *code != 0),
             is_lost: matches!(outcome, Outcome::Lost { .. }),

@@ -85,6 +85,14 @@ impl Desk {
         }
     }
 
+    /// The one that best explains an array: the newest that waits, or else any.
+    pub(super) fn foremost_allocation(&self, array: &Ticket) -> Option<Job> {
+        let family =
+            self.jobs.get(array).filter(|it| it.record.sweep.is_some())?.family.as_ref()?;
+        let cases = family.children.iter().filter_map(|child| Some(self.jobs.get(child)?.case()));
+        Some(cases.max_by_key(|it| (it.awaits_start(), it.job.submitted))?.job.clone())
+    }
+
     fn array(&mut self, ticket: &Ticket) -> Option<(&mut Sweep, &Indices, &mut Job)> {
         self.jobs.get_mut(ticket)?.array()
     }

@@ -24,6 +24,10 @@ impl Desk {
         if let Some((step, child, mandate)) = self.foremost_step(&stored.ticket, &mandate) {
             return of_step(&step, self.explain(&child, mandate));
         }
+        if let Some(allocation) = self.foremost_allocation(&stored.ticket) {
+            return self
+                .explain(&allocation, Mandate { description: Default::default(), ..mandate });
+        }
         let status = self.status(&stored.ticket).unwrap_or_else(|| stored.status());
         let signed = Signed::of(mandate, &mut self.site_lists);
         let scene = Scene::new(&self.sites, &self.jobs);
@@ -46,6 +50,11 @@ impl Desk {
             let mandate = Mandate { description, ..submission.mandate.clone() };
             let alone = Submission { mandate, ..submission.clone() };
             return Ok(of_step(&step.name, self.dry_run(&alone)?));
+        }
+        if signed.description.array.is_some() {
+            let description = crate::allocations::one_task(&signed.description);
+            let mandate = Mandate { description, ..submission.mandate.clone() };
+            return self.dry_run(&Submission { mandate, ..submission.clone() });
         }
         let (case, scene) =
             (Case { job: &job, signed: &signed }, Scene::new(&self.sites, &self.jobs));

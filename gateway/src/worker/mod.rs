@@ -224,8 +224,12 @@ impl Worker {
         };
         let usual = self.config.default_walltime.min(booking.walltime / 2);
         let walltime = admitted.subjob.walltime.unwrap_or(usual);
-        let array = admitted.mandate.description.array.clone();
-        let array = array.map(|array| ArrayOrders { array, walltime });
+        let job = &admitted.mandate.description;
+        let array = job.array.clone().zip(job.subjobs.first()).map(|(array, task)| ArrayOrders {
+            array,
+            walltime,
+            processes: task.ranks(task.count),
+        });
         let orders = Orders {
             mpi: admitted.mandate.description.mpi,
             connected: admitted.mandate.description.needs_direct_paths(),

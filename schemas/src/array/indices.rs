@@ -102,6 +102,14 @@ impl Indices {
         Some(stride.first + (position - stride.position) * stride.step)
     }
 
+    pub fn covers(&self, other: &Self) -> bool {
+        let holds = |index: u32| {
+            let stride = self.0.get(self.0.partition_point(|stride| stride.last() < index));
+            stride.is_some_and(|it| index.checked_sub(it.first).is_some_and(|by| by % it.step == 0))
+        };
+        (0..other.count()).filter_map(|position| other.at(position)).all(holds)
+    }
+
     /// Those at these positions, if there are any.
     pub fn select(&self, positions: impl IntoIterator<Item = Range<u32>>) -> Option<Self> {
         let of_run = |Range { start, end }: Range<u32>| {
@@ -175,6 +183,8 @@ mod tests {
         assert_eq!(indices.to_string(), "1-4,7,20-30:5");
         assert_eq!(indices.select([0..1, 3..7]).unwrap().to_string(), "1,4,7,20-25:5");
         assert_eq!(indices.at(8), None);
+        let covers = |text: &str| indices.covers(&text.parse().unwrap());
+        assert_eq!(["2-4,25", "7,26", "4-7", "30-35:5"].map(covers), [true, false, false, false]);
     }
 
     #[test]

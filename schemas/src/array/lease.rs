@@ -51,7 +51,6 @@ pub struct Tally {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     pub tasks: Tasks,
-    /// Any rank in it is 0.
     pub outcome: Outcome,
 }
 

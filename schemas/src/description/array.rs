@@ -1,7 +1,25 @@
-//! What an array rules out in the rest of its description.
+//! What an array means for the rest of its description.
 
 use super::validate::{Checked, require};
-use super::{Description, Reserve};
+use super::{Description, Launch, Reserve, Subjob};
+use crate::files::Location;
+use crate::limits;
+
+impl Subjob {
+    /// One task of an array, as a batch system sees it: one process with all that the task needs.
+    pub fn as_slot(&self) -> Self {
+        Self {
+            count: 1,
+            cores: self.cores.saturating_mul(self.count),
+            gpus: self.gpus.saturating_mul(self.count),
+            memory: self.memory.map(|each| each * self.count),
+            nodes: None,
+            launch: Launch::Each,
+            cpu_time: self.cpu_time.map(|each| each * (self.count / self.ranks(self.count).max(1))),
+            ..self.clone()
+        }
+    }
+}
 
 impl Description {
     pub(super) fn validate_array(&self) -> Checked {
@@ -18,10 +36,16 @@ impl Description {
                 "an array runs one command, with no `subjobs` or `steps`; a step may be an array",
             );
         };
+        let slot = subjob.as_slot();
         holds(
-            subjob.count == 1,
-            "each task is one process, so leave out `count`: `cores` makes a task wider, and \
-             `max_running` says how many run at once",
+            subjob.nodes.is_none_or(|nodes| nodes == 1)
+                && slot.cores.max(slot.gpus) <= limits::PER_PROCESS,
+            "a task's `count` processes run on one node; `max_running` says how many tasks run at once",
+        )?;
+        let is_one_place = |to: &Location| !to.to_string().ends_with('/');
+        holds(
+            !subjob.outputs.iter().filter_map(|output| output.to.as_ref()).any(is_one_place),
+            "each task has its own outputs, so end their `to` with `/`",
         )?;
         let is_brought = |path: &str| {
             let mut names = subjob.inputs.iter().filter_map(|input| input.name());
