@@ -1,4 +1,4 @@
-//! A small CA, for the demo grid and for tests.
+//! A small CA, for groups that have none, the demo grid and tests.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -9,7 +9,7 @@ use openssl::ec::{EcGroup, EcKey};
 use openssl::error::ErrorStack;
 use openssl::hash::MessageDigest;
 use openssl::nid::Nid;
-use openssl::pkey::{PKey, Private};
+use openssl::pkey::{HasPublic, PKey, Private};
 use openssl::x509::extension::{
     AuthorityKeyIdentifier, BasicConstraints, CrlNumber, ExtendedKeyUsage, KeyUsage,
     SubjectAlternativeName, SubjectKeyIdentifier,
@@ -23,7 +23,7 @@ use crate::trust::{SigningPolicy, hashed_file};
 use crate::{Credential, CredentialError};
 
 const YEAR: Span = Span::from_hours(365 * 24);
-const OWN_FILE: &str = "ca.pem";
+pub(crate) const OWN_FILE: &str = "ca.pem";
 const REVOKED_FILE: &str = "revoked.pem";
 
 #[derive(Clone, Debug)]
@@ -95,9 +95,20 @@ impl Authority {
         not_before: Moment,
         not_after: Moment,
     ) -> Result<Credential, CredentialError> {
-        let (name, issuer, key) = (to_name(subject)?, self.own.leaf().subject_name(), new_key()?);
-        let mut issued =
-            Draft { subject: &name, issuer, key: &key, not_before, not_after }.builder()?;
+        let key = new_key()?;
+        Credential::new(vec![self.certify(subject, hosts, &key, not_before, not_after)?], key, None)
+    }
+
+    pub(crate) fn certify(
+        &self,
+        subject: &Subject,
+        hosts: &[&str],
+        key: &PKey<impl HasPublic>,
+        not_before: Moment,
+        not_after: Moment,
+    ) -> Result<X509, ErrorStack> {
+        let (name, issuer) = (to_name(subject)?, self.own.leaf().subject_name());
+        let mut issued = Draft { subject: &name, issuer, key, not_before, not_after }.builder()?;
         let mut purposes = ExtendedKeyUsage::new();
         if !hosts.is_empty() {
             purposes.server_auth();
@@ -116,14 +127,26 @@ impl Authority {
         issued.append_extension(KeyUsage::new().critical().digital_signature().build()?)?;
         issued.append_extension(self.key_identifier()?)?;
         issued.sign(self.own.key(), MessageDigest::sha256())?;
-        Credential::new(vec![issued.build()], key, None)
+        Ok(issued.build())
     }
 
     /// Revokes the certificate, or the one behind a proxy. [`Self::install`] publishes that.
     pub fn revoke(&mut self, credential: &Credential) {
-        if !self.revoked.contains(credential.owner()) {
-            self.revoked.push(credential.owner().clone());
+        self.revoke_certificate(credential.owner());
+    }
+
+    pub(crate) fn revoke_certificate(&mut self, certificate: &X509) {
+        if !self.has_revoked(certificate) {
+            self.revoked.push(certificate.clone());
         }
+    }
+
+    pub(crate) fn has_revoked(&self, certificate: &X509) -> bool {
+        self.revoked.contains(certificate)
+    }
+
+    pub(crate) fn subject(&self) -> &Subject {
+        self.own.subject()
     }
 
     /// In PEM. Nothing refreshes it, so it lasts as long as the CA.
@@ -155,6 +178,6 @@ impl Authority {
     }
 }
 
-fn new_key() -> Result<PKey<Private>, ErrorStack> {
+pub(crate) fn new_key() -> Result<PKey<Private>, ErrorStack> {
     PKey::from_ec_key(EcKey::generate(&*EcGroup::from_curve_name(Nid::X9_62_PRIME256V1)?)?)
 }

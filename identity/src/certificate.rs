@@ -4,7 +4,7 @@ use downbeat_schemas::{Moment, Span};
 use openssl::asn1::{Asn1Integer, Asn1Object, Asn1OctetString, Asn1Time, Asn1TimeRef};
 use openssl::bn::BigNum;
 use openssl::error::ErrorStack;
-use openssl::pkey::{PKey, Private};
+use openssl::pkey::{HasPublic, PKey};
 use openssl::x509::{X509, X509Builder, X509Extension, X509NameRef, X509Ref};
 
 use crate::der::{self, Extension};
@@ -123,15 +123,15 @@ pub fn same_name(one: &X509NameRef, other: &X509NameRef) -> bool {
 pub const BACKDATING: Span = Span::from_minutes(5);
 
 /// A certificate that lacks only its extensions and its signature.
-pub struct Draft<'a> {
+pub struct Draft<'a, Key> {
     pub subject: &'a X509NameRef,
     pub issuer: &'a X509NameRef,
-    pub key: &'a PKey<Private>,
+    pub key: &'a PKey<Key>,
     pub not_before: Moment,
     pub not_after: Moment,
 }
 
-impl Draft<'_> {
+impl<Key: HasPublic> Draft<'_, Key> {
     pub fn builder(&self) -> Result<X509Builder, ErrorStack> {
         let serial = Asn1Integer::from_bn(&*BigNum::from_slice(&random::<16>())?)?;
         let mut builder = X509::builder()?;

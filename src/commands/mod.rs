@@ -4,6 +4,7 @@ mod agent;
 mod attach;
 mod barrier;
 mod broker;
+mod ca;
 mod check;
 mod completions;
 mod control;
@@ -23,6 +24,7 @@ mod renew;
 mod reserve;
 mod resubmit;
 mod run;
+mod schema;
 mod shell;
 mod signal;
 mod simulate;
@@ -78,9 +80,12 @@ pub enum Command {
     Whoami(whoami::Args),
     Simulate(simulate::Args),
     Completions(completions::Args),
+    Schema(schema::Args),
     Demo(demo::Args),
     Gatekeeper(gatekeeper::Args),
     Broker(broker::Args),
+    #[command(subcommand)]
+    Ca(ca::Action),
     #[command(hide = true)]
     Issuer(demo::issuer::Args),
     #[command(hide = true)]
@@ -126,6 +131,8 @@ impl Command {
             Self::Gatekeeper(args) => gatekeeper::run(args),
             Self::Broker(args) => broker::run(args),
             Self::Issuer(args) => demo::issuer::run(args),
+            Self::Ca(action) => ca::run(action),
+            Self::Schema(args) => schema::run(args),
             Self::Worker(args) => worker::run(args),
             Self::Simulate(args) => simulate::run(args),
             Self::Demo(args) => demo::run(args),

@@ -1,5 +1,7 @@
 //! Every kind of search finds what a plain filter over all jobs would.
 
+#![allow(clippy::unwrap_used)]
+
 use downbeat_schemas::{JobState, Labels, Moment, Subject};
 use downbeat_store::{Change, JobRow, Record, Search, Store, Tag, TagRow};
 

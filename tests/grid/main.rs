@@ -6,6 +6,7 @@
 mod arrays;
 mod batch_faults;
 mod batch_systems;
+mod ca;
 mod check;
 mod coallocation;
 mod commands;

@@ -18,6 +18,7 @@ use crate::{ApiError, Follow, JobQuery};
 
 pub(super) fn routes() -> Routes {
     Routes::default()
+        .get("/v1/job-file.schema.json", "The JSON Schema of job files", job_file_schema)
         .get("/v1/sites", "The sites that jobs can go to", sites)
         .get("/v1/jobs", "The caller's jobs, newest first", list)
         .post("/v1/revisions", "Replace a job by its next revision", revise)
@@ -34,6 +35,10 @@ pub(super) fn routes() -> Routes {
 
 async fn sites(State(api): State<Api>, Caller(caller): Caller) -> Answer<Vec<SiteStatus>> {
     api.jobs.sites(&caller).await.map(Json)
+}
+
+async fn job_file_schema() -> Json<serde_json::Value> {
+    Json(downbeat_schemas::jobfile::json_schema())
 }
 
 async fn list(

@@ -4,7 +4,7 @@ mod discovery;
 mod error;
 pub(crate) mod files;
 mod long_lived;
-mod pem;
+pub(crate) mod pem;
 mod proxy;
 
 use std::fmt;

@@ -37,7 +37,7 @@ const OCCASION: &[&str] = &[
 /// About a step's place in its workflow.
 const OF_A_STEP: &[&str] = &["after", "estimate", "output_sizes", "done_in"];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Level {
     Job,
     Step,
@@ -54,7 +54,7 @@ pub enum Level {
 }
 
 impl Level {
-    fn fields(self) -> Vec<&'static str> {
+    pub(super) fn fields(self) -> Vec<&'static str> {
         match self {
             Self::Job => [&Self::Subjob.fields(), HABITS, OCCASION, &["subjobs", "steps"]].concat(),
             Self::Step => {

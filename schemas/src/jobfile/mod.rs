@@ -6,6 +6,7 @@
 mod clock;
 mod fields;
 mod files;
+mod json_schema;
 mod layers;
 mod profile;
 mod steps;
@@ -20,6 +21,7 @@ use std::ops::Range;
 
 pub use clock::Clock;
 use fields::{Fields, Level};
+pub use json_schema::json_schema;
 pub use layers::{Settings, describe_parts};
 pub use profile::Profile;
 use tree::Node;
