@@ -10,8 +10,10 @@ use downbeat_schemas::{Moment, Subjob, limits, rsl};
 use jiff::tz::TimeZone;
 use miette::{LabeledSpan, NamedSource, Report, Result, miette};
 
+use crate::additions::Additions;
 use crate::language::Language;
-use crate::terminal::escaped;
+use crate::requests::refusal;
+use crate::terminal::{escaped, note};
 
 /// Lines around a problem are shown if none is longer than this.
 const READABLE_LINE: usize = 400;
@@ -32,12 +34,51 @@ pub fn profile() -> Result<Profile> {
 
 /// The job in the file at `path`, where `-` is standard input.
 pub fn draft(path: &Path, profile: &Profile) -> Result<Draft> {
-    let mut draft = read(path, |text| match Language::of(path, text) {
-        Language::Yaml => jobfile::draft(text, profile, &clock()),
-        Language::Rsl => rsl::draft(text, profile),
+    Ok(draft_with(path, profile, &Additions::default())?.0)
+}
+
+/// The same, with what the command line adds. The user is told what the job will do without.
+pub fn draft_with(
+    path: &Path,
+    profile: &Profile,
+    additions: &Additions,
+) -> Result<(Draft, Language)> {
+    let (mut draft, language) = read(path, |text| {
+        let language = Language::of(path, text);
+        let draft = match language {
+            Language::Yaml => jobfile::draft(text, profile, &clock()),
+            Language::Rsl => rsl::draft(text, profile),
+            Language::Script => downbeat_scripts::draft(text, &additions.submission(path), profile),
+        }?;
+        for Problem { message, span } in &draft.warnings {
+            note(format!(
+                "warning: {}:{}: {message}",
+                name_of(path),
+                Place::of(text, span.start).line
+            ));
+        }
+        Ok((draft, language))
     })?;
     crate::arrays::count_tasks(&mut draft.description, path.parent().unwrap_or(Path::new("")))?;
-    Ok(draft)
+    match language {
+        Language::Script => note_inputs(&draft),
+        _ => additions.apply(&mut draft.description, path).map_err(refusal)?,
+    }
+    Ok((draft, language))
+}
+
+/// They were inferred, so the user should see them.
+fn note_inputs(draft: &Draft) {
+    const SHOWN: usize = 8;
+    let inputs = draft.description.subjobs.iter().flat_map(|subjob| &subjob.inputs);
+    let names: Vec<_> =
+        inputs.map(|it| it.name().map_or(".".into(), |it| it.to_string())).collect();
+    let listed = match names.split_at_checked(SHOWN) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ if names.is_empty() => return,
+        _ => names.join(", "),
+    };
+    note(format!("the script takes along {listed}; `--input` adds others"));
 }
 
 pub fn subjob(path: &Path, profile: &Profile, unnamed: &str) -> Result<Subjob> {
@@ -50,11 +91,15 @@ pub fn clock() -> Clock {
 }
 
 pub fn read<T>(path: &Path, parse: impl Fn(&str) -> Result<T, Problem>) -> Result<T> {
-    let name = if is_stdin(path) { "stdin".into() } else { escaped(path.display()) };
+    let name = name_of(path);
     let text = text_of(path).map_err(|error| miette!("cannot read {name}: {error}"))?;
     // Editors do not count a byte order mark as a column.
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     parse(&text).map_err(|problem| report(&name, &text, &problem))
+}
+
+fn name_of(path: &Path) -> String {
+    if is_stdin(path) { "stdin".into() } else { escaped(path.display()) }
 }
 
 fn is_stdin(path: &Path) -> bool {

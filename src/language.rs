@@ -7,10 +7,11 @@ pub enum Language {
     /// And so JSON.
     Yaml,
     Rsl,
+    Script,
 }
 
 impl Language {
-    /// By its extension or, if that says nothing, by how it starts.
+    /// By its extension or, if that says nothing, by its text.
     pub fn of(path: &Path, text: &str) -> Self {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         let start = text.trim_start();
@@ -18,6 +19,10 @@ impl Language {
         match extension.to_str() {
             Some("yaml" | "yml" | "json") => Self::Yaml,
             Some("rsl") => Self::Rsl,
+            Some("sh" | "bash" | "pbs" | "slurm" | "sbatch" | "lsf" | "bsub" | "oar" | "sge") => {
+                Self::Script
+            }
+            _ if start.starts_with("#!") || downbeat_scripts::has_directives(text) => Self::Script,
             _ if is_rsl => Self::Rsl,
             _ => Self::Yaml,
         }

@@ -1,5 +1,6 @@
 //! The `downbeat` binary. It parses and prints; the crates decide.
 
+mod additions;
 mod arrays;
 mod client;
 mod commands;

@@ -1,4 +1,4 @@
-//! The options with which `run` and `modify` say what a job needs.
+//! The options with which `run`, `submit` and `modify` say what a job needs.
 
 use downbeat_schemas::jobfile::Settings;
 use downbeat_schemas::{Description, Flaw, Moment, SiteName, Size, Span, SubjobName};
@@ -13,7 +13,7 @@ pub struct Requests {
     count: Option<u32>,
     /// Run at this site
     #[arg(long)]
-    site: Option<SiteName>,
+    pub site: Option<SiteName>,
     /// Cores of each process
     #[arg(long)]
     cores: Option<u32>,
@@ -34,17 +34,13 @@ pub struct Requests {
     cpu_time: Option<Span>,
     /// The batch system's queue or partition
     #[arg(long)]
-    queue: Option<String>,
+    pub queue: Option<String>,
     /// The account to charge
     #[arg(long)]
     project: Option<String>,
 }
 
 impl Requests {
-    pub fn only_site(site: Option<SiteName>) -> Self {
-        Self { site, ..Self::default() }
-    }
-
     pub fn into_settings(self) -> Settings {
         let Self { count, site, cores, nodes, memory, gpus, walltime, cpu_time, queue, project } =
             self;
@@ -115,7 +111,7 @@ mod tests {
         let mut job = jobfile::read(text, &Profile::default(), &crate::job_files::clock()).unwrap();
         let (site, before) = ("b".parse::<SiteName>().unwrap(), job.subjobs[0].clone());
         let requests =
-            Requests { queue: Some("new".into()), ..Requests::only_site(Some(site.clone())) };
+            Requests { queue: Some("new".into()), site: Some(site.clone()), ..Requests::default() };
         requests.apply(&mut job, Some(&"part2".parse().unwrap()));
         assert_eq!(job.validate(), Ok(()));
         assert_eq!(job.needs(&job.subjobs[1], &site).queue.unwrap(), "new");

@@ -6,6 +6,8 @@ use downbeat_identity::same_subject;
 use downbeat_schemas::jobfile::Profile;
 use downbeat_schemas::{Description, SiteName, SiteStatus, Subject};
 
+use crate::terminal::note;
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SiteError {
     #[error("there is no site named `{wanted}`; this server has: {known}")]
@@ -57,6 +59,22 @@ impl Sites<'_> {
         let names = job.parts().flat_map(|job| &job.subjobs).flat_map(|part| part.per_site.keys());
         let in_profile = &self.profile.defaults.per_site;
         names.filter(|name| !self.has(name) && !in_profile.contains_key(name)).collect()
+    }
+
+    /// An old script names a queue of the cluster that it was written for.
+    pub fn drop_foreign_queue(&self, job: &mut Description) {
+        let Some(part) = job.subjobs.first() else { return };
+        let Some(queue) = &part.queue else { return };
+        let may_have = |site: &SiteStatus| {
+            let hardware = site.view.as_ref().and_then(|view| view.hardware.as_ref());
+            hardware.is_none_or(|it| it.queues.iter().any(|known| known.name == *queue))
+        };
+        if !self.listed.iter().any(|site| job.allows(part, &site.name) && may_have(site)) {
+            note(format!(
+                "warning: the queue `{queue}` is not honoured: no site for this job has it"
+            ));
+            job.subjobs.iter_mut().for_each(|part| part.queue = None);
+        }
     }
 
     fn has(&self, name: &SiteName) -> bool {

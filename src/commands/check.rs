@@ -4,7 +4,9 @@ use std::process::ExitCode;
 use downbeat_schemas::workflow::{Graph, Step};
 use downbeat_schemas::{Command, Description, Subjob};
 
+use crate::additions::Additions;
 use crate::job_files;
+use crate::language::Language;
 use crate::terminal::jobs::or_blank;
 use crate::terminal::steps::some_names;
 use crate::terminal::{Format, Table, escaped};
@@ -14,14 +16,17 @@ use crate::terminal::{Format, Table, escaped};
 /// With --json, prints the job in full form: what would be signed, with your profile's defaults.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A job file in YAML, JSON or RSL, or `-` for standard input
+    /// A job file in YAML, JSON or RSL, a batch script, or `-` for standard input
     file: PathBuf,
+    #[command(flatten)]
+    additions: Additions,
     #[command(flatten)]
     format: Format,
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
-    let draft = job_files::draft(&args.file, &job_files::profile()?)?;
+    let (draft, language) =
+        job_files::draft_with(&args.file, &job_files::profile()?, &args.additions)?;
     args.format.print(&draft, || {
         let job = &draft.description;
         if job.is_workflow() {
@@ -29,7 +34,8 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         }
         let headings =
             ["SUBJOB", "SITE", "COUNT", "CORES", "NODES", "MEMORY", "GPUS", "WALLTIME", "COMMAND"];
-        let table = Table::new(headings, job.subjobs.iter().map(|subjob| row(job, subjob)));
+        let table =
+            Table::new(headings, job.subjobs.iter().map(|subjob| row(job, subjob, language)));
         let tasks =
             job.array.as_ref().map(|array| format!(": {} tasks, each of them", array.tasks()));
         format!("{} is valid{}\n\n{table}", escaped(args.file.display()), or_blank(tasks))
@@ -42,15 +48,17 @@ fn steps(steps: &[Step]) -> Table<6> {
     let rows = steps.iter().zip(&graph.before).flat_map(|(step, before)| {
         let after = some_names(before.iter().map(|it| &steps[*it].name));
         step.description.subjobs.iter().map(move |subjob| {
-            let [_, site, count, .., walltime, command] = row(&step.description, subjob);
+            let [_, site, count, .., walltime, command] =
+                row(&step.description, subjob, Language::Yaml);
             [step.name.to_string(), after.clone(), site, count, walltime, command]
         })
     });
     Table::new(["STEP", "AFTER", "SITE", "COUNT", "WALLTIME", "COMMAND"], rows)
 }
 
-fn row(job: &Description, subjob: &Subjob) -> [String; 9] {
+fn row(job: &Description, subjob: &Subjob, language: Language) -> [String; 9] {
     let command = match &subjob.command {
+        _ if language == Language::Script => "the script, once".into(),
         Command::Shell(line) => line.clone(),
         Command::Program(words) => {
             let words: Vec<_> = words.iter().map(|word| word.lossy()).collect();

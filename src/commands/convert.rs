@@ -6,6 +6,7 @@ use downbeat_schemas::jobfile::{self, Profile};
 use downbeat_schemas::rsl::{self, Variables};
 use miette::{IntoDiagnostic, Result};
 
+use crate::additions::Additions;
 use crate::job_files;
 use crate::terminal::{failure, note, print};
 
@@ -19,6 +20,8 @@ pub struct Args {
     /// Print how RSL was parsed instead, as JSON, with your own $(HOME) and $(LOGNAME)
     #[arg(long)]
     tree: bool,
+    #[command(flatten)]
+    additions: Additions,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -32,7 +35,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         print(jobfile::to_json(&spec.to_json()).into_diagnostic()?)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let draft = job_files::draft(&args.file, &Profile::default())?;
+    let (draft, _) = job_files::draft_with(&args.file, &Profile::default(), &args.additions)?;
     for (_, contact) in &draft.contacts {
         if contact.port.is_some() || contact.host.contains(['.', ':']) {
             note(format!(

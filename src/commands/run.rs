@@ -11,6 +11,7 @@ use downbeat_schemas::{
 };
 use miette::{Result, bail};
 
+use crate::additions::ResourceLists;
 use crate::arrays::{self, ArrayOptions};
 use crate::client::{
     Follower, Parting, Relay, Server, Unwanted, forward_input, has_input, is_unstarted,
@@ -29,6 +30,8 @@ use crate::terminal::{Format, note, note_end};
 pub struct Args {
     #[command(flatten)]
     requests: Requests,
+    #[command(flatten)]
+    resources: ResourceLists,
     #[command(flatten)]
     array: ArrayOptions,
     /// Set a variable; may be repeated
@@ -110,6 +113,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let mut description = jobfile::describe(settings, &profile).map_err(refusal)?;
     arrays::count_tasks(&mut description, "".as_ref())?;
+    args.resources.merged().apply(&mut description).map_err(refusal)?;
     let is_fed = description.interactive;
     args.server.session_with(&profile, async |session| {
         let description =

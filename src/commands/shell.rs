@@ -5,6 +5,7 @@ use downbeat_schemas::jobfile::{self, Draft, Settings};
 use downbeat_schemas::live::TerminalSize;
 use downbeat_schemas::{Command, Launch};
 
+use crate::additions::ResourceLists;
 use crate::client::{Server, join_terminal};
 use crate::job_files;
 use crate::requests::{Requests, refusal};
@@ -24,6 +25,8 @@ exec "$SHELL" -i"#;
 pub struct Args {
     #[command(flatten)]
     requests: Requests,
+    #[command(flatten)]
+    resources: ResourceLists,
     /// Where it starts, at the site [default: a fresh scratch directory]
     #[arg(long)]
     directory: Option<String>,
@@ -66,7 +69,8 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         grid_queue: args.grid_queue,
         ..args.requests.into_settings()
     };
-    let description = jobfile::describe(settings, &profile).map_err(refusal)?;
+    let mut description = jobfile::describe(settings, &profile).map_err(refusal)?;
+    args.resources.merged().apply(&mut description).map_err(refusal)?;
     args.server.session_with(&profile, async |session| {
         let description =
             session.complete(Draft { reservation: args.reservation, ..description.into() }).await?;

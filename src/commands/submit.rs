@@ -1,21 +1,24 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use downbeat_schemas::{JobState, SiteName};
+use downbeat_schemas::JobState;
 use miette::{Result, WrapErr};
 use serde_json::json;
 
+use crate::additions::Additions;
 use crate::client::{Follower, Server, exit_code};
 use crate::job_files;
+use crate::language::Language;
 use crate::requests::Requests;
 use crate::terminal::{Format, escaped, failure, jobs, note, note_end, planning};
 
 /// Sign and submit job files, and print their ids
 ///
-/// Each file is a job of its own. Nothing is sent unless all of them are valid.
+/// Each file is a job of its own. Nothing is sent unless all of them are valid. An option
+/// overrules what the files say, for every subjob.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Job files in YAML, JSON or RSL, or `-` for standard input
+    /// Job files in YAML, JSON or RSL, batch scripts, or `-` for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Wait for the jobs to end, and exit with 0 only if all are done
@@ -24,9 +27,10 @@ pub struct Args {
     /// Submit nothing: say where and when each job would start, or why it would be refused
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
-    /// Run every subjob at this site, whatever the files say
-    #[arg(long)]
-    site: Option<SiteName>,
+    #[command(flatten)]
+    requests: Requests,
+    #[command(flatten)]
+    additions: Additions,
     #[command(flatten)]
     server: Server,
     #[command(flatten)]
@@ -35,18 +39,21 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let profile = job_files::profile()?;
-    let requests = Requests::only_site(args.site.clone());
+    let requests = args.requests;
     let mut drafts = vec![];
     for file in &args.files {
-        let mut draft = job_files::draft(file, &profile)?;
-        draft.contacts.retain(|_| args.site.is_none());
+        let (mut draft, language) = job_files::draft_with(file, &profile, &args.additions)?;
+        draft.contacts.retain(|_| requests.site.is_none());
         requests.apply(&mut draft.description, None);
-        drafts.push((escaped(file.display()), draft));
+        drafts.push((escaped(file.display()), draft, language));
     }
     args.server.session_with(&profile, async |session| {
         let sites = session.sites(&profile).await?;
         let mut signed = vec![];
-        for (file, draft) in drafts {
+        for (file, mut draft, language) in drafts {
+            if language == Language::Script && requests.queue.is_none() {
+                sites.drop_foreign_queue(&mut draft.description);
+            }
             let description = session.complete(draft).await.wrap_err(file.clone())?;
             signed.push((session.sign(description, &sites).wrap_err(file.clone())?, file));
         }

@@ -35,6 +35,7 @@ mod refusals;
 mod relay;
 mod reservations;
 mod rsl;
+mod scripts;
 mod simulate;
 mod site_setup;
 mod usage;

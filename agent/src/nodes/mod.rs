@@ -3,6 +3,9 @@
 mod launch;
 mod spread;
 
+use std::ffi::OsStr;
+use std::fs;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use downbeat_schemas::agent::Orders;
@@ -12,6 +15,7 @@ pub use launch::Launchers;
 use spread::{Host, Share};
 
 use crate::system::helper::epitaph;
+use crate::system::spawn::Environment;
 
 /// What the first node's agent tells the others. It has none of these itself.
 #[derive(Clone, Debug, clap::Args)]
@@ -66,11 +70,7 @@ impl Role {
                 }
             }
             _ => (slot == 0).then(|| {
-                let host = nix::unistd::gethostname().unwrap_or_default();
-                let here = Share {
-                    host: host.display().to_string(),
-                    processes: subjob.ranks(subjob.count),
-                };
+                let here = Share { host: host_name(), processes: subjob.ranks(subjob.count) };
                 Assignment { node: 0, plan: Ok(Plan { here, of: 1, peers: vec![] }) }
             }),
         }
@@ -94,6 +94,33 @@ impl Assignment {
         };
         Some(Self { node, plan: Ok(Plan { here, of, peers }) })
     }
+}
+
+/// Tells a command that is started once where its processes have room: a host on a line for each.
+pub fn offer_node_file(orders: &Orders, directory: &Path, environment: &mut Environment) {
+    const VARIABLE: &str = "DOWNBEAT_NODEFILE";
+    let (subjob, path) = (&orders.subjob, directory.join("nodefile"));
+    environment.remove(OsStr::new(VARIABLE));
+    if subjob.launch != Launch::Once {
+        return;
+    }
+    let shares = match &orders.node_access {
+        Some(access) if subjob.count > 1 => shares(access, subjob),
+        _ => Ok(vec![Share { host: host_name(), processes: subjob.count }]),
+    };
+    let lines = |share: &Share| format!("{}\n", share.host).repeat(share.processes as usize);
+    let written = shares.and_then(|shares| {
+        fs::write(&path, shares.iter().map(lines).collect::<String>()).map_err(|it| it.to_string())
+    });
+    // Most commands never look, so only those that do should fail.
+    match written {
+        Ok(()) => drop(environment.insert(VARIABLE.into(), path.into())),
+        Err(why) => crate::complain(why),
+    }
+}
+
+fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().display().to_string()
 }
 
 /// Which line of the list of nodes is ours, for an agent that the batch system started.

@@ -142,7 +142,8 @@ impl Session {
         program::raise_descriptor_limit(self.plan.of);
         let launched = self.launchers.start(&self.orders, &self.plan);
         launched.map_err(|detail| Outcome::SiteFailure { detail })?;
-        let environment = program::enter_directory(&self.orders, &self.directory)?;
+        let mut environment = program::enter_directory(&self.orders, &self.directory)?;
+        crate::nodes::offer_node_file(&self.orders, &self.directory, &mut environment);
         match &self.orders.subjob.setup {
             Some(lines) => self.setup = Some(Setup::start(&self.orders, lines, environment)?),
             None => self.program = Some(Program::prepare(&self.orders, environment)?),

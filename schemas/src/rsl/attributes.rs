@@ -29,7 +29,7 @@ pub struct Part {
     pub(super) title: Option<String>,
     pub(super) is_mpi: bool,
     pub(super) is_independent: bool,
-    /// The first relation that went into `door`.
+    /// The first relation that made `door` need a GRAM client.
     pub(super) for_door: Option<Relation>,
 }
 
@@ -95,7 +95,9 @@ impl Part {
             "maxcputime" => settings.cpu_time = minutes()?,
             "minmemory" | "maxmemory" => settings.memory = settings.memory.max(megabytes()?),
             "name" => self.title = Some(relation.text()?),
-            "label" => settings.name = Some(subjob_name(&relation.text()?)),
+            "label" => {
+                settings.name = Some(subjob_name(&relation.text()?)).filter(|it| !it.is_empty())
+            }
             "jobtype" => self.take_job_type(relation)?,
             "resourcemanagercontact" => {
                 let contact = relation.text()?.parse::<Contact>();
@@ -169,7 +171,7 @@ impl Part {
             "stderr" => destinations(relation, &mut program.stderr, &mut door.stderr)?,
             _ => door.take(name, relation)?,
         }
-        if was_plain && *door != Door::default() {
+        if was_plain && door.needs_client() {
             self.for_door = Some(relation.clone());
         }
         Ok(())
@@ -189,6 +191,16 @@ impl Part {
 }
 
 impl Door {
+    /// Staging alone can also be done by a job's `inputs` and `outputs`.
+    fn needs_client(&self) -> bool {
+        let texts =
+            [&self.executable, &self.stdin, &self.username, &self.remote_io_url, &self.scratch_dir];
+        texts.iter().any(|text| text.is_some())
+            || self.two_phase.or(self.expiration).is_some()
+            || self.dry_run
+            || !(self.stdout.is_empty() && self.stderr.is_empty() && self.clean_up.is_empty())
+    }
+
     fn take(&mut self, name: &str, relation: &Relation) -> Result<(), Error> {
         let seconds = || relation.limit(|number| Span::from_secs(number.into()));
         let pairs = || -> Result<Vec<_>, Error> {

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Connective, Error, Fault, Part, Relation, Spec, Value, Variables, parse};
+use super::{Connective, Error, Fault, Part, Relation, Spec, Value, Variables, excerpt, parse};
+use crate::files::{BadPath, FilePath, InputFile, Location, OutputFile};
 use crate::jobfile::{Draft, Problem, Profile, Settings, describe_parts};
 use crate::{Description, Flaw, Role, limits};
 
@@ -57,12 +58,12 @@ pub fn read(text: &str, variables: &Variables) -> Result<Request, Error> {
 
 /// Reads an RSL job file, with `profile`'s defaults filled in.
 pub fn draft(text: &str, profile: &Profile) -> Result<Draft, Problem> {
-    let request = read(text, &Variables::at_site())?;
+    let mut request = read(text, &Variables::at_site())?;
     if let Some(relation) = request.parts.iter().find_map(|part| part.for_door.as_ref()) {
-        let why = "this works only with a GRAM client, such as `globusrun`; \
-                   in a job file, `inputs` and `outputs` move files";
+        let why = "this works only with a GRAM client, such as `globusrun`";
         return Err(relation.refuse(Fault::Unsupported, why).into());
     }
+    request.stage_as_files()?;
     let contacts = request.parts.iter().enumerate();
     let contacts = contacts.filter_map(|(index, part)| Some((index, part.contact.clone()?)));
     Ok(Draft { contacts: contacts.collect(), ..Draft::from(request.describe(profile)?) })
@@ -143,6 +144,37 @@ impl Request {
         });
         let job = Settings { name, mpi, ..Settings::default() };
         describe_parts(subjobs.collect(), job, profile).map_err(|flaw| self.locate(&flaw))
+    }
+
+    fn stage_as_files(&mut self) -> Result<(), Error> {
+        let file = |url: &str, path: &str| -> Result<(Location, FilePath), String> {
+            match (url.parse(), path.parse()) {
+                (Ok(Location::Local(_)), _) => Err(format!("`{}` is no URL", excerpt(url))),
+                (Ok(url), Ok(path)) => Ok((url, path)),
+                (Err(error), _) | (_, Err(error)) => Err(BadPath::to_string(&error)),
+            }
+        };
+        let stage = |Part { door, settings, .. }: &mut Part| -> Result<(), ([&str; 2], String)> {
+            for (url, path) in &door.stage_in {
+                let (from, to) =
+                    file(url, path).map_err(|why| (["filestagein", "filestageinshared"], why))?;
+                settings.inputs.push(InputFile { to: Some(to), ..InputFile::new(from) });
+            }
+            for (path, url) in &door.stage_out {
+                let (to, from) = file(url, path).map_err(|why| (["filestageout"; 2], why))?;
+                let output = OutputFile { to: Some(to), ..OutputFile::new(from) };
+                settings.outputs.get_or_insert_default().push(output);
+            }
+            Ok(())
+        };
+        let mut parts = self.parts.iter_mut().enumerate();
+        let Some((part, (attributes, why))) =
+            parts.find_map(|(at, it)| Some((at, stage(it).err()?)))
+        else {
+            return Ok(());
+        };
+        let (name, span) = self.place(part, &attributes).unwrap_or_default();
+        Err(Fault::Unsupported(name.clone()).at(span, format!("`{name}`: {why}")))
     }
 
     fn place(&self, part: usize, attributes: &[&str]) -> Option<(String, Range<usize>)> {

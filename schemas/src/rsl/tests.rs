@@ -96,6 +96,20 @@ fn what_is_for_the_door_is_handed_back_or_refused_by_name() {
 }
 
 #[test]
+fn staging_becomes_inputs_and_outputs() {
+    let parts = subjobs(
+        "&(executable=a)(file_stage_in=(https://h/x in))(file_stage_out=(out https://h/y))",
+    );
+    assert_eq!(parts[0]["inputs"], json!([{"from": "https://h/x", "to": "in"}]));
+    assert_eq!(
+        parts[0]["outputs"],
+        json!([{"from": "out", "to": "https://h/y", "optional": false}])
+    );
+    let refusal = draft("&(executable=a)(file_stage_in=(gsiftp://h/x in))", &Profile::default());
+    assert!(refusal.unwrap_err().message.starts_with("`filestagein`: "));
+}
+
+#[test]
 fn depth_and_growth_are_bounded() {
     assert_eq!(fault(&"&(".repeat(100_000)), Fault::Syntax);
     let doubling: String = (0..64).map(|n| format!("(V{} $(V{n})$(V{n}))", n + 1)).collect();
