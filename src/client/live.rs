@@ -1,6 +1,5 @@
 //! A live connection to a job, across broken connections and restarts of the servers.
 
-use std::convert::Infallible;
 use std::io;
 
 use downbeat_api::{ApiError, Client, Exchange, LiveLink};
@@ -41,18 +40,36 @@ pub async fn converse(
     exchange: &mut Exchange,
     mut resizes: Option<Signal>,
 ) -> Parting {
+    loop {
+        let link = tokio::select! {
+            link = connect(client, job) => link,
+            error = keep_reading(exchange) => Err(error.into()),
+        };
+        if let Err(parting) = async { use_link(link?, exchange, &mut resizes).await }.await {
+            return parting;
+        }
+        Backoff::default().pause().await;
+    }
+}
+
+async fn connect(client: &Client, job: &JobId) -> Result<LiveLink, Parting> {
     let mut backoff = Backoff::default();
     loop {
         match client.attach(job.as_str()).await {
-            Ok(link) => match use_link(link, exchange, &mut resizes).await {
-                Ok(()) => backoff = Backoff::default(),
-                Err(parting) => return parting,
-            },
-            Err(ApiError::Conflict(_)) => match std::future::pending::<Infallible>().await {},
-            Err(error) if error.is_refusal() => return Parting::Refused(error),
-            Err(_) => {}
+            Ok(link) => return Ok(link),
+            Err(ApiError::Conflict(_)) => return std::future::pending().await,
+            Err(error) if error.is_refusal() => return Err(Parting::Refused(error)),
+            Err(_) => backoff.pause().await,
         }
-        backoff.pause().await;
+    }
+}
+
+/// A user must be able to hang up while there is no link. What is not sent is asked for later.
+async fn keep_reading(exchange: &mut Exchange) -> io::Error {
+    loop {
+        if let Err(error) = exchange.next().await {
+            return error;
+        }
     }
 }
 
