@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text_form::text_form;
-use crate::{JobId, Moment, SiteName, Size, Span, Subject, SubjobName};
+use crate::{JobId, Moment, SiteName, Size, Span, StepName, Subject, SubjobName};
 
 const SECONDS_PER_DAY: i64 = 86_400;
 
@@ -25,6 +25,8 @@ pub struct Consumption {
 /// A site's account of a part that ran.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Bill {
+    /// In a workflow.
+    pub step: Option<StepName>,
     pub subjob: SubjobName,
     pub attempt: u32,
     /// As the site charged it.

@@ -39,12 +39,13 @@ pub fn sums(rows: &[UsageRow], is_csv: bool) -> String {
 
 pub fn records(records: &[UsageRecord], is_csv: bool) -> String {
     let cells = records.iter().map(|record| {
-        let Bill { subjob, attempt, project, cores, used } = &record.bill;
+        let Bill { step, subjob, attempt, project, cores, used } = &record.bill;
         [
             Moment::from_secs(record.ended.secs()).to_string(),
             record.user.to_string(),
             or_blank(project.as_ref()),
             record.site.to_string(),
+            or_blank(step.as_ref()),
             subjob.to_string(),
             attempt.to_string(),
             cores.to_string(),
@@ -55,7 +56,7 @@ pub fn records(records: &[UsageRecord], is_csv: bool) -> String {
     });
     if is_csv {
         return csv(
-            "ended,user,project,site,subjob,attempt,cores,wall_seconds,cpu_seconds,peak_memory_bytes",
+            "ended,user,project,site,step,subjob,attempt,cores,wall_seconds,cpu_seconds,peak_memory_bytes",
             cells,
         );
     }
@@ -64,6 +65,7 @@ pub fn records(records: &[UsageRecord], is_csv: bool) -> String {
         "USER",
         "PROJECT",
         "SITE",
+        "STEP",
         "SUBJOB",
         "ATTEMPT",
         "CORES",

@@ -156,8 +156,14 @@ mod tests {
             cpu: Span::from_millis(1500),
             peak_memory: Size::from_bytes(day.unsigned_abs()),
         };
-        let bill =
-            Bill { subjob: "main".parse().unwrap(), attempt: 1, project: None, cores: 2, used };
+        let bill = Bill {
+            step: None,
+            subjob: "main".parse().unwrap(),
+            attempt: 1,
+            project: None,
+            cores: 2,
+            used,
+        };
         let record = Box::new(UsageRecord {
             user: "/CN=User".parse().unwrap(),
             job: JobId::from_random([1; 16]),

@@ -3,6 +3,7 @@
 mod array;
 mod backlog;
 mod commands;
+mod live;
 mod memory;
 mod planner;
 mod poll;
@@ -11,6 +12,7 @@ mod slurm;
 mod spread;
 mod spread_wan;
 mod throughput;
+mod usage;
 
 use clap::ValueEnum;
 
@@ -29,6 +31,8 @@ pub enum Benchmark {
     Poll,
     Backlog,
     Commands,
+    Live,
+    Usage,
     Planner,
 }
 
@@ -49,6 +53,8 @@ impl Benchmark {
             Self::Poll => poll::run(options, report).await,
             Self::Backlog => backlog::run(options, report).await,
             Self::Commands => commands::run(options, report).await,
+            Self::Live => live::run(options, report).await,
+            Self::Usage => usage::run(options, report).await,
             Self::Planner => planner::run(report).await,
         }
     }

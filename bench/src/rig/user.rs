@@ -61,6 +61,10 @@ impl Login {
 }
 
 impl User {
+    pub fn command(&self) -> Command {
+        self.login.command()
+    }
+
     /// Runs a command that must succeed, and gives what it printed.
     pub async fn downbeat(&self, arguments: &[&str]) -> Result<String> {
         output(self.login.command().args(arguments)).await

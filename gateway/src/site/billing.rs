@@ -15,6 +15,7 @@ impl Site {
                 && let Some(used) = part.part.consumption()
             {
                 let bill = Bill {
+                    step: part.key.step.clone(),
                     subjob: part.key.subjob.clone(),
                     attempt: part.key.attempt,
                     project: part.project.clone(),
