@@ -38,5 +38,6 @@ mod rsl;
 mod scripts;
 mod simulate;
 mod site_setup;
+mod tokens;
 mod usage;
 mod workflows;

@@ -12,10 +12,12 @@ static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 pub struct Account(pub String);
 
 impl Account {
+    pub fn fresh_name() -> String {
+        format!("dbt{}", &Ticket::from_random(downbeat_identity::random()).as_str()[..8])
+    }
+
     /// `options` are those of `useradd`.
-    pub fn create(homes: &Path, options: &[&str]) -> Self {
-        let name =
-            format!("dbt{}", &Ticket::from_random(downbeat_identity::random()).as_str()[..8]);
+    pub fn create(name: String, homes: &Path, options: &[&str]) -> Self {
         let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
         let mut useradd = Command::new("/usr/sbin/useradd");
         useradd.args(["--create-home", "--user-group", "--base-dir"]).arg(homes);

@@ -83,7 +83,7 @@ impl Grid {
         grid.map(&[]);
         grid.raise(
             sites,
-            &format!("[multi_user]\ndaemon_account = '{daemon}'\ngridmap = {gridmap:?}"),
+            &format!("[multi_user]\ndaemon_account = '{daemon}'\ngridmap = {gridmap:?}\ngridmapdir = '../../gridmapdir'"),
         );
         grid
     }
@@ -133,6 +133,7 @@ impl Grid {
             proxy_file: sandbox.path().join("home/proxy.pem"),
             trust_directory: directory.join("certificates"),
             url: "127.0.0.1:1".parse().unwrap(),
+            variables: vec![],
             program: env!("CARGO_BIN_EXE_downbeat").into(),
         };
         let authority = Authority::create(&Self::subject("Authority")).unwrap();
@@ -269,10 +270,21 @@ impl Grid {
 
     /// Makes a local account with these options of `useradd`, and gives its name.
     pub fn account(&mut self, options: &[&str]) -> String {
-        let account = Account::create(self.sandbox.path(), options);
+        let account = Account::create(Account::fresh_name(), self.sandbox.path(), options);
         let name = account.0.clone();
         self.accounts.push(account);
         name
+    }
+
+    /// Makes this many accounts and their files in the gridmapdir, and gives the pool's name.
+    pub fn pool(&mut self, size: u32) -> String {
+        let (pool, gridmapdir) = (Account::fresh_name(), self.directory.join("gridmapdir"));
+        fs::create_dir_all(&gridmapdir).unwrap();
+        for name in (1..=size).map(|number| format!("{pool}{number:03}")) {
+            fs::write(gridmapdir.join(&name), "").unwrap();
+            self.accounts.push(Account::create(name, self.sandbox.path(), &[]));
+        }
+        pool
     }
 
     /// Replaces the grid-mapfile.

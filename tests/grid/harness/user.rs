@@ -24,7 +24,9 @@ pub struct User {
     pub proxy_file: PathBuf,
     pub trust_directory: PathBuf,
     pub url: ServerUrl,
-    pub(super) program: PathBuf,
+    /// More of the commands' environment.
+    pub variables: Vec<(&'static str, String)>,
+    pub program: PathBuf,
 }
 
 impl User {
@@ -83,7 +85,7 @@ impl User {
         command.env("PATH", "/usr/bin:/bin").env("HOME", &self.home).env("TMPDIR", &self.home);
         command.env("X509_USER_PROXY", &self.proxy_file);
         command.env("X509_CERT_DIR", &self.trust_directory);
-        command.env("DOWNBEAT_URL", self.url.to_string());
+        command.env("DOWNBEAT_URL", self.url.to_string()).envs(self.variables.clone());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -118,6 +120,13 @@ pub struct Running(pub(super) Child);
 impl Running {
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.0.id().unwrap().try_into().unwrap()), signal).unwrap();
+    }
+
+    /// Takes the next line of its standard error.
+    pub fn note(&mut self) -> String {
+        let stderr = self.0.stderr.as_mut().unwrap();
+        let bytes = std::iter::repeat_with(|| block_on(stderr.read_u8()).unwrap());
+        String::from_utf8(bytes.take_while(|byte| *byte != b'\n').collect()).unwrap()
     }
 
     /// Takes this from the start of its output.

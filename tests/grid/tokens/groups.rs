@@ -1,0 +1,120 @@
+//! What a user's groups decide: queues, shares, disclosure and accounts.
+
+use std::fs;
+
+use downbeat_schemas::JobState;
+use serde_json::json;
+
+use super::provider::Provider;
+use super::{Calls, add_tables, bearer, believing_the_broker, done, grid_with};
+use crate::harness::{BROKER, Grid, Site, User, assert_says};
+
+fn member(grid: &Grid, provider: &Provider, sub: &str, groups: &[&str]) -> User {
+    bearer(&grid.user, &provider.token(json!({"sub": sub, "wlcg.groups": groups})))
+}
+
+#[test]
+fn groups_open_the_brokers_queues_and_the_sites() {
+    let provider = Provider::start();
+    let site = believing_the_broker() + "[queues.default]\ngroups = ['/cms/higgs']";
+    let mut grid = grid_with(&provider, &site);
+    let queues = "[[planning.queues]]\nname = 'all'\n\
+                  [[planning.queues]]\nname = 'fast'\ngroups = ['/cms/higgs', '/atlas']";
+    add_tables(&mut grid, BROKER, queues);
+    let [higgs, plain, liar] =
+        ["/cms/higgs", "/cms", "/atlas"].map(|group| member(&grid, &provider, "owner", &[group]));
+    let fast = json!({"command": "true", "grid_queue": "fast"});
+    assert_eq!(grid.user.job(&higgs.submit(fast.clone()).id).succeeds().groups, ["/cms/higgs"]);
+    for outsider in [&plain, &liar, &grid.user] {
+        outsider.try_submit(fast.clone()).is_refused("queue `fast` is not open");
+        let job = outsider.submit(json!({"command": "true"}));
+        grid.user.job(&job.id).fails(&["is not open to the owner's groups"]);
+    }
+}
+
+#[test]
+fn the_group_that_has_used_less_goes_first() {
+    let provider = Provider::start();
+    let mut grid = grid_with(&provider, &believing_the_broker());
+    add_tables(&mut grid, BROKER, "[planning]\npolicy = 'fair-share'");
+    let [busy, rested] =
+        ["/cms/a", "/cms/b"].map(|group| member(&grid, &provider, "owner", &[group]));
+    let (gate, order) = (grid.gate(), grid.trace());
+    let submit = |user: &User, command: String| {
+        grid.user.job(&user.submit(json!({"command": command, "cores": 2})).id)
+    };
+    submit(&busy, gate.wait() + "; sleep 2").reaches(JobState::Running);
+    let [older, newer] = [&busy, &rested].map(|user| submit(user, order.note("ran")));
+    gate.open();
+    assert!(newer.succeeds().started < older.succeeds().started);
+}
+
+#[test]
+fn a_vo_has_its_own_disclosure_and_cap() {
+    let provider = Provider::start();
+    let rules = "[[disclose]]\nto = '/cms/higgs'\nlevel = 'summary'\ncap = 1\n\
+                 [[disclose]]\nto = '*'\nlevel = 'none'\n";
+    let grid = grid_with(&provider, &(believing_the_broker() + rules + &provider.table()));
+    let view = |group| {
+        let token = provider.token(json!({"wlcg.groups": [group]}));
+        done(Calls::new(&grid.user.at(&grid["north"]), &token).get("/v1/sites"))[0]["view"].clone()
+    };
+    assert_eq!(
+        (&view("/cms/higgs")["load"]["free_cores"], &view("/cms/higgs")["cap"]),
+        (&json!(2), &json!(1))
+    );
+    assert!(view("/cms")["load"].is_null() && view("/cms")["hardware"].is_null());
+
+    let submit = |group, cores| {
+        let user = member(&grid, &provider, "owner", &[group]);
+        grid.user.job(&user.submit(json!({"command": "true", "cores": cores})).id)
+    };
+    submit("/cms/higgs", 2).fails(&["at most 1 cores"]);
+    assert!(submit("/cms/higgs", 1).succeeds().subjobs[0].batch_id.is_some());
+    assert_eq!(submit("/cms", 2).succeeds().subjobs[0].batch_id, None);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn as_root_groups_map_to_accounts_and_pools() {
+    let provider = Provider::start();
+    let mut grid = Grid::multi_user([Site::fork("north", 2)]);
+    let (production, pool) = (grid.account(&[]), grid.pool(2));
+    let map = format!(
+        "\"/cms/Role=production\" {production}\n\"/cms\" .{pool}\n\"{}\" {production}\n",
+        grid.user.subject()
+    );
+    fs::write(grid.directory.join("grid-mapfile"), map).unwrap();
+    add_tables(&mut grid, "north", &provider.table().replace("users =", "# users ="));
+    let at_site = |sub, groups| member(&grid, &provider, sub, groups).at(&grid["north"]);
+    let account = |sub, groups| at_site(sub, groups).downbeat(&["run", "--", "id", "-un"]);
+
+    at_site("looker", &["/cms"]).downbeat(&["status"]).exits(0);
+    assert_eq!(account("ann", &["/cms"]).text(), format!("{pool}001\n"));
+    assert_eq!(account("Ann", &["/cms"]).text(), format!("{pool}002\n"));
+    assert_eq!(account("ann", &["/cms"]).text(), format!("{pool}001\n"));
+    assert_eq!(account("ann", &["/cms/Role=production", "/cms"]).text(), format!("{production}\n"));
+    assert_says(account("late", &["/cms"]).stderr(), "has no free account");
+    assert_says(account("ann", &["/cms/other"]).stderr(), "is not mapped");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn as_root_the_hosts_key_cannot_speak_for_users_with_certificates() {
+    let mut grid = Grid::multi_user([Site::fork("north", 1)]);
+    let account = grid.account(&[]);
+    grid.map(&[(&grid.user, &account)]);
+    let job = crate::harness::mandate(json!({"command": "true"}), &["north"]);
+    let job = downbeat_schemas::Mandate { server: Grid::subject("north"), ..job };
+    let submit = |grid: &Grid| {
+        let (user, envelope) = (grid.user.at(&grid["north"]), downbeat_identity::unsigned(&job));
+        crate::harness::block_on(async { user.connect().await?.submit(&envelope).await })
+    };
+    assert_says(submit(&grid).unwrap_err(), "its word is not taken here");
+    add_tables(
+        &mut grid,
+        "north",
+        &format!("[[attesters]]\nsubject = '{}'\nusers = ['*']", job.server),
+    );
+    grid.user.at(&grid["north"]).job(submit(&grid).unwrap().id.as_str()).succeeds();
+}
