@@ -58,6 +58,7 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
         silence: config.silence,
         trust: trust.clone(),
         host: host.clone(),
+        attestation_life: config.tokens.attestation_life,
         lookout: None,
         doorman: doorman(&config)?,
         admins: config.admins.clone(),

@@ -3,12 +3,14 @@
 use downbeat_api::{ApiError, JobApi, Unsigned};
 use downbeat_coalloc::job::Job;
 use downbeat_identity::{Peer, Rejection, read_unsigned, sha256, sign};
-use downbeat_schemas::{Attestation, Blob, Envelope, Mandate, Moment, Span};
+use downbeat_schemas::{
+    Attestation, Blob, Description, Envelope, Mandate, Moment, SiteStatus, Span, Ticket,
+};
 
-use crate::Conductor;
+use crate::{Conductor, unavailable};
 
-/// How long an attested job may wait for its sites. Its token need not last so long.
-const LIFE: Span = Span::from_hours(7 * 24);
+/// Bounds the pause between two looks for signatures to renew, should the clock be set.
+const LONGEST_PAUSE: Span = Span::from_minutes(10);
 
 impl Conductor {
     /// Lets any site that is known here run the job, as far as its description does.
@@ -20,13 +22,14 @@ impl Conductor {
         let Unsigned { id, description, source } = job;
         let request =
             source.unwrap_or_else(|| sha256(&serde_json::to_vec(&description).unwrap_or_default()));
-        let sites = self.sites(caller).await?.into_iter();
+        let sites = self.sites(caller).await?;
+        check_names(&description, &sites)?;
         let mandate = Mandate {
             job: id,
             revision: 1,
             attestation: None,
             server: self.settings.subject.clone(),
-            sites: sites.filter_map(|site| Some((site.name, site.subject?))).collect(),
+            sites: sites.into_iter().filter_map(|site| Some((site.name, site.subject?))).collect(),
             signed: Moment::now(),
             expires: Moment::now(),
             description,
@@ -57,18 +60,55 @@ impl Conductor {
             return Err(Rejection::LimitedProxy { subject: user }.into());
         }
         mandate.description.validate().map_err(|flaw| ApiError::Invalid(flaw.to_string()))?;
-        let (host, now) = (self.settings.host.credential(), Moment::now());
-        let due = mandate.description.start_after.unwrap_or(now).max(now);
         let attestation = Attestation { user, portal, groups, request: Blob(request.into()) };
-        let mandate = Mandate {
-            attestation: Some(attestation.into()),
-            signed: now,
-            expires: due.min(host.expires() - LIFE) + LIFE,
-            ..mandate
-        };
-        sign(&mandate, &host)
+        self.seal(Mandate { attestation: Some(attestation.into()), ..mandate })
+    }
+
+    fn seal(&self, mandate: Mandate) -> Result<Envelope, ApiError> {
+        let (host, signed) = (self.settings.host.credential(), Moment::now());
+        let expires = host.expires().min(signed + self.settings.attestation_life);
+        sign(&Mandate { signed, expires, ..mandate }, &host)
             .map_err(|why| ApiError::Retry(format!("cannot attest the job: {why}")))
     }
+
+    /// A queue may outlast any signature, and its user need not come back with a token. It never
+    /// returns.
+    pub(crate) async fn keep_attesting(self) {
+        let life = self.settings.attestation_life;
+        loop {
+            // Nothing is gained past the end of the host's certificate.
+            let before = (Moment::now() + life / 2).min(self.settings.host.credential().expires());
+            let due = self.consult(move |desk| desk.attestations_lapsing(before)).await;
+            for (ticket, revision) in due.unwrap_or_default() {
+                if let Err(why) = self.attest_again(&ticket, revision).await {
+                    tracing::debug!(%ticket, %why, "a job's attestation was not renewed");
+                }
+            }
+            tokio::time::sleep((life / 8).min(LONGEST_PAUSE).duration()).await;
+        }
+    }
+
+    async fn attest_again(&self, ticket: &Ticket, revision: u32) -> Result<(), ApiError> {
+        let kept = self.store.envelope(ticket, revision).await.map_err(unavailable)?;
+        let Some(old) = kept.and_then(|it| it.unverified_mandate().ok()) else { return Ok(()) };
+        let Some(word) = old.attestation.clone() else { return Ok(()) };
+        let Attestation { user, portal, groups, .. } = *word;
+        let owner = Peer { groups, portal, ..Peer::new(user, old.expires) };
+        self.admit(&owner)?;
+        let renewed = self.seal(Mandate { revision: revision.saturating_add(1), ..old })?;
+        self.revise(&owner, renewed).await.map(drop)
+    }
+}
+
+fn check_names(job: &Description, sites: &[SiteStatus]) -> Result<(), ApiError> {
+    let mut named = job.parts().flat_map(|part| {
+        part.subjobs.iter().filter_map(|subjob| subjob.site.as_ref()).chain(&part.sites)
+    });
+    let Some(wanted) = named.find(|name| sites.iter().all(|site| site.name != **name)) else {
+        return Ok(());
+    };
+    let known = sites.iter().map(|site| site.name.as_str()).collect::<Vec<_>>().join(", ");
+    Err(ApiError::Invalid(format!("there is no site named `{wanted}`; this server has: {known}")))
 }
 
 /// A signature differs each time that it is made, so a repeated request is known by its digest.

@@ -60,6 +60,8 @@ pub struct Settings {
     pub trust: Arc<Trust>,
     /// It attests jobs with this.
     pub host: Arc<HostCredential>,
+    /// How long such a signature lasts.
+    pub attestation_life: Span,
     pub lookout: Option<Lookout>,
     pub doorman: Doorman,
     /// Patterns of those who see everybody's usage.
@@ -90,7 +92,9 @@ impl Conductor {
         if let Some(office) = &settings.post_office {
             tokio::spawn(office.clone().keep_sending(store.clone()));
         }
-        Ok((Self { inbox, store, switchboard, settings: Arc::new(settings) }, desk.run(inputs)))
+        let conductor = Self { inbox, store, switchboard, settings: Arc::new(settings) };
+        tokio::spawn(conductor.clone().keep_attesting());
+        Ok((conductor, desk.run(inputs)))
     }
 
     /// Has the desk work out an answer, which is given once what it rests on is stored.

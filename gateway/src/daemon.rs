@@ -176,6 +176,7 @@ fn own_conductor(
         silence: Span::from_micros(i64::MAX),
         trust: gate.trust(),
         host,
+        attestation_life: config.tokens.attestation_life,
         lookout: None,
         doorman: Arc::new(move |user| {
             let admitted =

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use downbeat_identity::{Attester, groups_within, subjects_of_issuer};
-use downbeat_schemas::Subject;
+use downbeat_schemas::{Span, Subject};
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -15,11 +15,19 @@ pub struct TokenSettings {
     pub(super) any_audience: bool,
     pub(super) issuers: Vec<IssuerSettings>,
     pub(super) portals: Vec<Portal>,
+    /// Of the server's signature on a job, which it renews halfway.
+    pub attestation_life: Span,
 }
 
 impl Default for TokenSettings {
     fn default() -> Self {
-        Self { audiences: vec![], any_audience: true, issuers: vec![], portals: vec![] }
+        Self {
+            audiences: vec![],
+            any_audience: true,
+            issuers: vec![],
+            portals: vec![],
+            attestation_life: Span::from_hours(7 * 24),
+        }
     }
 }
 
@@ -50,6 +58,9 @@ pub(super) struct Portal {
 
 impl TokenSettings {
     pub(super) fn check(&self) -> Result<(), String> {
+        if !(Span::from_secs(1)..=Span::from_hours(366 * 24)).contains(&self.attestation_life) {
+            return Err("`attestation_life` is from a second to a year".into());
+        }
         if self.audiences.is_empty() && !self.issuers.is_empty() {
             return Err("give `audiences`, such as [\"https://grid.example.org:2119\"]".into());
         }

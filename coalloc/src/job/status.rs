@@ -1,7 +1,7 @@
 //! A job as its owner sees it.
 
 use downbeat_schemas::files::Results;
-use downbeat_schemas::{JobState, JobStatus, Outcome, SubjobState, SubjobStatus};
+use downbeat_schemas::{JobState, JobStatus, Outcome, Subject, SubjobState, SubjobStatus};
 
 use super::{Job, Member, Phase, Placed};
 
@@ -28,7 +28,11 @@ impl Job {
         }
     }
 
-    pub fn portal(&self) -> Option<&downbeat_schemas::Subject> {
+    pub fn is_attested(&self) -> bool {
+        self.terms.attester.is_some()
+    }
+
+    pub fn portal(&self) -> Option<&Subject> {
         self.terms.portal.as_ref()
     }
 

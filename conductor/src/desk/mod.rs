@@ -2,6 +2,7 @@
 //! machines, commits once, and only then answers and sends.
 
 mod arrays;
+mod attested;
 mod bulletin;
 mod commit;
 mod family;

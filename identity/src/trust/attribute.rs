@@ -155,3 +155,30 @@ fn names(values: Reader, depth: u8) -> Vec<String> {
     };
     values.flat_map(of_value).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::der::{SEQUENCE, short_value};
+
+    #[test]
+    fn targets_are_found_as_rfc_3281_nests_them() {
+        let target = |tag, name: &[u8]| short_value(FIRST_CHOICE, &short_value(tag, name));
+        let targets = [target(URI, b"a.org"), target(DNS_NAME, b"b.org")].concat();
+        let value = short_value(SEQUENCE, &short_value(SEQUENCE, &targets));
+        assert_eq!(names(Reader(&value), MAX_NESTING), ["a.org", "b.org"]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn noise_grants_nothing(bytes in prop::collection::vec(any::<u8>(), 0..120)) {
+            let value = short_value(SEQUENCE, &bytes);
+            prop_assert!(fqans(Reader(&value)).is_none() && time(&mut Reader(&value)).is_none());
+            prop_assert!(certificates(Reader(&value)).is_none_or(|found| found.is_empty()));
+        }
+    }
+}

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::provider::Provider;
 use super::{Calls, add_tables, bearer, believing_the_broker, done, grid_with, refused};
-use crate::harness::{BROKER, Grid, assert_says, block_on, eventually, mandate};
+use crate::harness::{BROKER, Grid, Site, assert_says, block_on, eventually, mandate};
 
 #[test]
 fn a_job_outlives_its_token() {
@@ -30,6 +30,24 @@ fn a_job_outlives_its_token() {
     later.downbeat(&["wait", id]).exits(0);
     assert_eq!(later.downbeat(&["logs", id]).text(), "kept\n");
     bearer(&grid.user, &token).downbeat(&["logs", id]).is_refused("run `downbeat login`");
+}
+
+#[test]
+fn the_server_renews_its_signature_while_a_job_waits() {
+    let (provider, site) = (Provider::start(), believing_the_broker());
+    let mut grid = Grid::of([Site::new("north", &format!("adapter = 'fork'\ncores = 1\n{site}"))]);
+    let table = provider.table().replace("[tokens]", "[tokens]\nattestation_life = '4s'");
+    add_tables(&mut grid, BROKER, &table);
+    let blocker = grid.occupy(&grid.user, "north", 1);
+    let (calls, path) =
+        (Calls::new(&grid.user, &provider.token(json!({}))), "/v1/jobs?id=patient-job");
+    done(calls.post(path, "command: 'true'"));
+    let job = grid.user.job("patient-job");
+    let first_end = job.status().signature_expires;
+    eventually("the first signature has lapsed", || Moment::now() > first_end);
+    blocker.open();
+    assert!(job.succeeds().revision > 1);
+    assert_eq!(done(calls.post(path, "command: 'true'"))["state"], "done");
 }
 
 #[test]
@@ -97,8 +115,8 @@ fn the_command_line_needs_no_certificate() {
     let user = bearer(&grid.user, &provider.token(json!({})));
     assert_eq!(user.downbeat(&["whoami", "--json"]).json()["kind"], "token");
     let blocker = grid.occupy(&grid.user, "north", 2);
-    let job = user.submit(json!({"command": "echo $A", "env": {"A": "old"}}));
-    job.command(&["modify", "--env", "A=new"]).exits(0);
+    let job = user.submit(json!({"command": "echo old"}));
+    user.downbeat(&["modify", &job.id, &user.write(&json!({"command": "echo new"}))]).exits(0);
     assert_eq!(user.downbeat(&["renew", "--json"]).json()["revision"], 3);
     // To sign the server's copy unchecked would be to sign anything.
     grid.user.job(&job.id).command(&["renew"]).is_refused("the server signed job");

@@ -1,4 +1,5 @@
-//! Proxies with attributes, made by the VOMS project's own `voms-proxy-fake`.
+//! Proxies with attributes, made by the VOMS project's own `voms-proxy-fake`. Its `-target`
+//! crashes in version 2.1.1, so targets are not tried here.
 
 use std::fs;
 use std::process::Command;
@@ -64,7 +65,7 @@ fn with_voms_attributes_count_only_when_verified() {
         "-voms cms -fqan /cms/Role=production/Capability=NULL -fqan /cms/Role=NULL -fqan /atlas";
     let genuine = |options: &str| proxy(&grid, "voms.example.org", &format!("{cms} {options}"));
     let member = genuine("");
-    for user in [&member, &genuine("-newformat"), &genuine("-target broker")] {
+    for user in [&member, &genuine("-newformat")] {
         assert_eq!(groups(user).unwrap(), ["/cms/Role=production", "/cms"]);
     }
     assert_eq!(member.submit(json!({"command": "true"})).succeeds().groups.len(), 2);
@@ -100,7 +101,6 @@ fn with_voms_attributes_count_only_when_verified() {
         (copy("Ann", promote), "their signature is bad"),
         (groups(&proxy(&grid, "impostor", cms)), "/O=VO/CN=impostor is not in"),
         (groups(&genuine("-vomslife 1 -pastac 7200")), "expired at"),
-        (groups(&genuine("-target elsewhere.example.org")), "meant for other hosts"),
     ] {
         crate::harness::assert_says(answer.unwrap_err(), reason);
     }
