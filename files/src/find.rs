@@ -1,0 +1,229 @@
+//! Which files a path or a pattern stands for. No link is followed out of the directory searched.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use downbeat_schemas::files::{FilePath, InputFile};
+use downbeat_schemas::limits;
+use globset::{GlobBuilder, GlobMatcher};
+use walkdir::{DirEntry, WalkDir};
+
+use crate::manifest::too_many_files;
+use crate::{FileError, FileResult};
+
+const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Found {
+    pub path: FilePath,
+    pub source: PathBuf,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Directory,
+    File { bytes: u64, executable: bool },
+}
+
+impl Found {
+    pub fn bytes(&self) -> u64 {
+        if let Kind::File { bytes, .. } = self.kind { bytes } else { 0 }
+    }
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub found: Vec<Found>,
+    /// What was wanted and cannot be taken, by its path, and why.
+    pub unfit: Vec<(String, String)>,
+}
+
+/// A file, a directory with all that is in it, or a shell's pattern for those.
+pub struct Pattern {
+    text: FilePath,
+    glob: Option<GlobMatcher>,
+}
+
+impl Pattern {
+    /// One that is malformed stands only for the file of that very name.
+    pub fn new(text: &FilePath) -> Self {
+        let glob = || GlobBuilder::new(text.as_str()).literal_separator(true).build().ok();
+        let glob = text.is_pattern().then(glob).flatten();
+        Self { text: text.clone(), glob: glob.map(|glob| glob.compile_matcher()) }
+    }
+
+    pub fn holds(&self, path: &FilePath) -> bool {
+        self.text.covers(path) || self.matches(path.as_ref())
+    }
+
+    /// As in a shell, a hidden name is matched only by a pattern that asks for one.
+    fn matches(&self, path: &Path) -> bool {
+        let Some(glob) = &self.glob else { return false };
+        let hides = |path: &Path| path.iter().any(|it| it.as_encoded_bytes().starts_with(b"."));
+        let is_shown = |path: &Path| !hides(path) || hides(self.text.as_ref());
+        path.ancestors().any(|it| it != Path::new("") && glob.is_match(it) && is_shown(it))
+    }
+
+    /// Whether anything in `directory` can match, though it does not itself.
+    fn reaches_into(&self, directory: &Path) -> bool {
+        let text = self.text.as_str();
+        text.contains("**") || directory.iter().count() < text.split('/').count()
+    }
+}
+
+/// The directory before the first wildcard, and the rest.
+fn split_at_wildcard(text: &str) -> (&str, &str) {
+    let before = text.split(WILDCARDS).next().unwrap_or_default();
+    text.split_at(before.rfind('/').map_or(0, |slash| slash + 1))
+}
+
+/// What `wanted` stands for in `root`. It is empty if nothing is there.
+pub fn find(root: &Path, wanted: &FilePath) -> FileResult<Vec<Found>> {
+    survey(root, Some(wanted))?.whole()
+}
+
+/// The same, but it goes on past what cannot be taken. `None` wants everything.
+pub fn survey(root: &Path, wanted: Option<&FilePath>) -> FileResult<Survey> {
+    let root = real(root)?;
+    Search { root: &root, fences: &[&root] }.run(wanted)
+}
+
+/// The file at `path` in `root`, unless a link leads out of that.
+pub fn resolve_inside(root: &Path, path: &FilePath) -> FileResult<PathBuf> {
+    let (root, file) = (real(root), real(&root.join(path)));
+    let file = root.ok().zip(file.ok()).filter(|(root, it)| it.starts_with(root) && it.is_file());
+    let missing = || FileError::Missing(format!("the job's directory has no file `{path}`"));
+    file.map(|(_, file)| file).ok_or_else(missing)
+}
+
+/// A local input's files, under their paths in the job's directory. What the input itself names
+/// may be a link to anywhere. Links that are met on the way must stay in that, or in `base`.
+pub fn find_local(base: &Path, input: &InputFile) -> FileResult<Vec<Found>> {
+    let text = input.from.to_string();
+    let locate = |text: &str| match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(inside), Some(home)) => home.join(inside),
+        _ => base.join(".").join(text),
+    };
+    let (root, wanted, prefix) = if text.contains(WILDCARDS) && !locate(&text).exists() {
+        let (directory, rest) = split_at_wildcard(&text);
+        let kept = input.local_path().and(directory.parse().ok());
+        let wanted: FilePath = rest.parse().map_err(FileError::refused)?;
+        (real(&locate(directory))?, Some(wanted), input.to.clone().or(kept))
+    } else {
+        (real(&locate(&text))?, None, input.name())
+    };
+    let fences = [root.as_path(), &real(&locate(""))?];
+    let mut found = Search { root: &root, fences: &fences }.run(wanted.as_ref())?.whole()?;
+    if let Some(prefix) = prefix {
+        found.iter_mut().for_each(|it| it.path = prefix.join(&it.path));
+        if wanted.is_none() {
+            let kind = kind_of(&root).map_err(|why| FileError::Refused(format!("it {why}")))?;
+            found.insert(0, Found { path: prefix, source: root, kind });
+        }
+    }
+    let nothing = || FileError::Missing(format!("no file matches {}", locate(&text).display()));
+    Some(found).filter(|found| !found.is_empty()).ok_or_else(nothing)
+}
+
+fn real(path: &Path) -> FileResult<PathBuf> {
+    path.canonicalize().map_err(FileError::cannot("read", &path.components().collect::<PathBuf>()))
+}
+
+fn kind_of(path: &Path) -> Result<Kind, String> {
+    match path.metadata().map_err(|error| format!("cannot be read: {error}"))? {
+        it if it.is_dir() => Ok(Kind::Directory),
+        it if it.is_file() => {
+            Ok(Kind::File { bytes: it.len(), executable: it.permissions().mode() & 0o100 != 0 })
+        }
+        _ => Err("is neither a file nor a directory".into()),
+    }
+}
+
+impl Survey {
+    fn whole(self) -> FileResult<Vec<Found>> {
+        match self.unfit.first() {
+            Some((path, why)) => Err(FileError::Refused(format!("`{path}` {why}"))),
+            None => Ok(self.found),
+        }
+    }
+}
+
+struct Search<'a> {
+    root: &'a Path,
+    /// Where links may lead.
+    fences: &'a [&'a Path],
+}
+
+impl Search<'_> {
+    fn run(&self, wanted: Option<&FilePath>) -> FileResult<Survey> {
+        let is_literal = |it: &&FilePath| self.root.join(it).symlink_metadata().is_ok();
+        let pattern = wanted.filter(|it| it.is_pattern() && !is_literal(it)).map(Pattern::new);
+        let start = wanted.map_or("", FilePath::as_str);
+        let start = if pattern.is_some() { split_at_wildcard(start).0 } else { start };
+        let start = if start.is_empty() { self.root.into() } else { self.root.join(start) };
+        let mut survey = Survey::default();
+        if !start.exists() {
+            return Ok(survey);
+        }
+        let is_wanted = |path: &Path| pattern.as_ref().is_none_or(|it| it.matches(path));
+        let mut walk = WalkDir::new(start).follow_links(true).sort_by_file_name().into_iter();
+        while let Some(entry) = walk.next() {
+            let (source, taken) = match &entry {
+                Ok(entry) => (entry.path(), self.take(entry)),
+                Err(error) => {
+                    let why =
+                        error.io_error().map_or("links form a loop".into(), |it| it.to_string());
+                    (error.path().unwrap_or(self.root), Err(format!("cannot be read: {why}")))
+                }
+            };
+            let path = source.strip_prefix(self.root).unwrap_or(source);
+            let is_wanted = is_wanted(path);
+            let leads_on = is_wanted || pattern.as_ref().is_some_and(|it| it.reaches_into(path));
+            if entry.as_ref().is_ok_and(|it| it.file_type().is_dir())
+                && !(leads_on && taken.is_ok())
+            {
+                walk.skip_current_dir();
+            }
+            match taken {
+                Ok(found) if is_wanted => survey.found.extend(found),
+                Err(why) if is_wanted => survey.unfit.push((path.display().to_string(), why)),
+                _ => {}
+            }
+            if survey.found.len() + survey.unfit.len() >= limits::FILES {
+                return Err(too_many_files());
+            }
+        }
+        Ok(survey)
+    }
+
+    /// `None` for the root itself.
+    fn take(&self, entry: &DirEntry) -> Result<Option<Found>, String> {
+        let source = entry.path();
+        let Some(path) = source.strip_prefix(self.root).ok().filter(|it| *it != Path::new(""))
+        else {
+            return Ok(None);
+        };
+        let is_fenced = |it: PathBuf| self.fences.iter().any(|fence| it.starts_with(fence));
+        if (entry.path_is_symlink() || entry.depth() == 0)
+            && !source.canonicalize().is_ok_and(is_fenced)
+        {
+            return Err("is a link that leads outside the directory".into());
+        }
+        let path = path.to_str().ok_or("has a name that is not UTF-8")?;
+        let path = path.parse().map_err(|_| "has too long a path")?;
+        Ok(Some(Found { path, source: source.into(), kind: kind_of(source)? }))
+    }
+}
+
+/// A path at a site. One that is relative, or starts with `~`, lies in the account's home.
+pub fn at_site(path: &str) -> FileResult<PathBuf> {
+    let homeless = || FileError::refused("the account has no home directory");
+    let inside = if path == "~" { "" } else { path.strip_prefix("~/").unwrap_or(path) };
+    match path.starts_with('/') {
+        true => Ok(path.into()),
+        false => {
+            Ok(std::env::home_dir().ok_or_else(homeless)?.join(inside.trim_start_matches('/')))
+        }
+    }
+}

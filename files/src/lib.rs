@@ -1,0 +1,31 @@
+//! How files are cut, kept and carried.
+//!
+//! Files that were [found](find) are [`pack`]ed into [`Piece`]s of a few MiB: small files share
+//! one, and a large file has many. A [`Manifest`] lists them, and is itself kept as pieces. So all
+//! that is ever stored or sent is a piece, known by its digest. That one rule bounds memory, checks
+//! every byte, resumes a transfer where it was cut, and sends nothing twice.
+//!
+//! Servers keep pieces on [`Shelves`], and ask each other for them over a [`Ferry`]. Whoever needs
+//! the files [`unpack`]s them from any [`Source`].
+
+pub mod errands;
+mod error;
+mod ferry;
+mod find;
+mod manifest;
+mod pack;
+mod piece;
+mod shelf;
+#[cfg(test)]
+mod tests;
+mod unpack;
+pub mod web;
+
+pub use error::{FileError, FileResult, blocking};
+pub use ferry::{Answerer, Ferry, from_json, to_json};
+pub use find::{Found, Kind, Pattern, Survey, at_site, find, find_local, resolve_inside, survey};
+pub use manifest::{Entry, Manifest};
+pub use pack::{pack, pack_stream};
+pub use piece::{Piece, Sink, Source, WINDOW};
+pub use shelf::{Shelf, ShelfRules, Shelves, sweep_times};
+pub use unpack::{make_way, unpack};

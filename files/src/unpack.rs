@@ -1,0 +1,156 @@
+//! From pieces to files. Nothing is written through a link, so nothing lands outside the target.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use downbeat_schemas::files::{Digest, FilePath};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use nix::fcntl::OFlag;
+
+use crate::manifest::Stretch;
+use crate::piece::FULL;
+use crate::{Entry, FileError, FileResult, Manifest, Piece, Source, WINDOW, blocking};
+
+/// Replaces files of the same names. A large file has its name only once it is whole, and what an
+/// earlier try left of it is not fetched again.
+pub async fn unpack(manifest: &Manifest, source: &dyn Source, target: &Path) -> FileResult<()> {
+    let parents = manifest.files.iter().filter_map(|file| file.path.as_ref().parent());
+    let directories = parents.chain(manifest.directories.iter().map(AsRef::as_ref));
+    let directories: BTreeSet<PathBuf> = directories.map(Into::into).collect();
+    let root = target.to_owned();
+    blocking(move || directories.iter().try_for_each(|it| make_directory(&root, it))).await?;
+
+    let mut small = BTreeMap::<Option<Digest>, Vec<Entry>>::new();
+    for file in manifest.files.iter().filter(|file| file.bytes <= FULL) {
+        let digest = manifest.pieces.get(file.piece).filter(|_| file.bytes > 0);
+        small.entry(digest.copied()).or_default().push(file.clone());
+    }
+    stream::iter(small)
+        .map(|(digest, files)| write_small(digest, files, source, target.into()))
+        .buffer_unordered(WINDOW)
+        .try_collect::<()>()
+        .await?;
+    for file in &manifest.files {
+        if file.bytes > FULL {
+            write_large(file, manifest.stretches(file, 0..file.bytes), source, target).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes the directories above `path` in `target`, and gives the whole path.
+pub fn make_way(target: &Path, path: &FilePath) -> FileResult<PathBuf> {
+    make_directory(target, path.as_ref().parent().unwrap_or(Path::new("")))?;
+    Ok(target.join(path))
+}
+
+fn make_directory(target: &Path, inside: &Path) -> FileResult<()> {
+    let mut path = target.to_owned();
+    for name in inside {
+        path.push(name);
+        match fs::create_dir(&path) {
+            Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+                return Err(FileError::cannot("create", &path)(error));
+            }
+            Err(_) if !path.symlink_metadata().is_ok_and(|it| it.is_dir()) => {
+                let path = path.display();
+                return Err(FileError::Refused(format!(
+                    "{path} is a link or a file, where a directory belongs; move it away"
+                )));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn options(file: &Entry) -> fs::OpenOptions {
+    let mut options = File::options();
+    options.read(true).write(true).mode(if file.executable { 0o777 } else { 0o666 });
+    options.custom_flags(OFlag::O_NOFOLLOW.bits());
+    options
+}
+
+async fn write_small(
+    digest: Option<Digest>,
+    files: Vec<Entry>,
+    source: &dyn Source,
+    target: PathBuf,
+) -> FileResult<()> {
+    let piece = match digest {
+        Some(digest) => Some(source.get(digest).await?),
+        None => None,
+    };
+    let write = move |file: &Entry| {
+        let bytes = piece.as_ref().map(|piece| piece.part(file.offset, file.bytes)).transpose()?;
+        let path = target.join(&file.path);
+        let create = || options(file).create_new(true).open(&path);
+        let created = create().or_else(|error| match error.kind() {
+            ErrorKind::AlreadyExists => fs::remove_file(&path).and_then(|()| create()),
+            _ => Err(error),
+        });
+        let written = created.and_then(|mut it| it.write_all(&bytes.unwrap_or_default()));
+        written.map_err(FileError::cannot("write", &path))
+    };
+    blocking(move || files.iter().try_for_each(write)).await
+}
+
+async fn write_large(
+    file: &Entry,
+    stretches: Vec<Stretch>,
+    source: &dyn Source,
+    target: &Path,
+) -> FileResult<()> {
+    let path = target.join(&file.path);
+    let tag = Piece::of(format!("{} {}", file.path, file.executable)).digest().to_string();
+    let partial = path.with_file_name(format!(".downbeat-{tag:.16}.partial"));
+    let (mut options, opened) = (options(file), partial.clone());
+    let (draft, had) = blocking(move || {
+        let mut open = || {
+            let draft = options.create(true).open(&opened)?;
+            // Two transfers to one place would mix their bytes.
+            if let Err(fs::TryLockError::WouldBlock) = draft.try_lock() {
+                return Err(io::Error::other("another transfer is writing it"));
+            }
+            let had = draft.metadata()?.len();
+            Ok((Arc::new(draft), had))
+        };
+        open().map_err(FileError::cannot("write", &opened))
+    })
+    .await?;
+    stream::iter(stretches)
+        .map(|stretch| fill(draft.clone(), had, stretch, source, path.clone()))
+        .buffer_unordered(WINDOW)
+        .try_collect::<()>()
+        .await?;
+    let bytes = file.bytes;
+    blocking(move || {
+        let named = draft.set_len(bytes).and_then(|()| fs::rename(partial, &path));
+        named.map_err(FileError::cannot("write", &path))
+    })
+    .await
+}
+
+async fn fill(
+    draft: Arc<File>,
+    had: u64,
+    Stretch { digest, in_piece, in_file, length }: Stretch,
+    source: &dyn Source,
+    path: PathBuf,
+) -> FileResult<()> {
+    let old = draft.clone();
+    let is_there = move || {
+        let mut bytes = vec![0; length as usize];
+        Ok(old.read_exact_at(&mut bytes, in_file).is_ok() && Piece::of(bytes).digest() == digest)
+    };
+    if in_file + length <= had && blocking(is_there).await? {
+        return Ok(());
+    }
+    let bytes = source.get(digest).await?.part(in_piece, length)?;
+    blocking(move || draft.write_all_at(&bytes, in_file).map_err(FileError::cannot("write", &path)))
+        .await
+}
