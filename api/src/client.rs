@@ -1,9 +1,11 @@
 //! The job API, from the caller's side.
 
+mod files;
+
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use downbeat_identity::{BearerToken, Credential, Trust};
 use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
@@ -25,6 +27,8 @@ use crate::{ApiError, Follow, Identity, JobQuery, Link, LiveLink, Login, ServerU
 
 /// A server answers, or sends a blank line on a stream, well within this.
 const PATIENCE: Duration = Duration::from_secs(45);
+/// In bytes a second.
+const SLOWEST_RATE: u64 = 8 << 10;
 
 /// Keeps its connections open between calls, and opens another when it needs one. Clones share them.
 #[derive(Clone)]
@@ -190,7 +194,7 @@ impl Client {
         &self,
         method: Method,
         path: &str,
-        body: Vec<u8>,
+        body: impl Into<Bytes>,
     ) -> Result<T, ApiError> {
         let (response, requester) = self.send(method, path, body).await?;
         let answer = timeout(PATIENCE, read_body(response)).await.map_err(unanswered)??;
@@ -202,7 +206,7 @@ impl Client {
         &self,
         method: Method,
         path: &str,
-        body: Vec<u8>,
+        body: impl Into<Bytes>,
     ) -> Result<(Response<Incoming>, Requester), ApiError> {
         self.send_with(Request::builder().method(method), path, body).await
     }
@@ -211,18 +215,25 @@ impl Client {
         &self,
         request: hyper::http::request::Builder,
         path: &str,
-        body: Vec<u8>,
+        body: impl Into<Bytes>,
     ) -> Result<(Response<Incoming>, Requester), ApiError> {
         let bearer = self.0.token.iter().map(|token| format!("Bearer {}", token.current()));
+        let (body, is_piece): (Bytes, _) =
+            (body.into(), request.method_ref() == Some(&Method::PUT));
+        // A piece takes its time on a slow line.
+        let patience = PATIENCE + Duration::from_secs(body.len() as u64 / SLOWEST_RATE);
         let request = bearer
             .fold(request, |request, it| request.header(AUTHORIZATION, it))
             .uri(path)
             .header(HOST, self.0.url.authority())
-            .header(CONTENT_TYPE, "application/json")
+            .header(
+                CONTENT_TYPE,
+                if is_piece { "application/octet-stream" } else { "application/json" },
+            )
             .body(Full::from(body))
             .map_err(|error| ApiError::Invalid(error.to_string()))?;
         let mut requester = self.requester().await?;
-        let response = timeout(PATIENCE, requester.send_request(request)).await;
+        let response = timeout(patience, requester.send_request(request)).await;
         let response = response.map_err(unanswered)?.map_err(unanswered)?;
         let status = response.status();
         if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {

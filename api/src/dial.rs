@@ -205,6 +205,21 @@ pub async fn tunnel_to_site(
     Ok(Tunnel::over(dialled.upgrade(url, "/v1/relay").await?))
 }
 
+/// Opens a connection for files to the gatekeeper at `url`, if it has the subject `site`.
+pub async fn ferry_to_site(
+    url: &ServerUrl,
+    site: &Subject,
+    credential: &Credential,
+    trust: &Trust,
+) -> Result<Box<dyn crate::Duplex>, ApiError> {
+    let mut dialled = dial(url, &client_context(Some(credential))?).await?;
+    let found = dialled.verify(url, trust)?;
+    if !same_subject(&found, site) {
+        return Err(ApiError::Untrusted(format!("{url} is {found}, and not {site}")));
+    }
+    Ok(Box::new(dialled.upgrade(url, "/v1/ferry").await?))
+}
+
 /// Also gives this end's address.
 async fn dial_pinned(
     host: &str,

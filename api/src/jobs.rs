@@ -28,6 +28,8 @@ pub trait JobApi: Send + Sync + 'static {
 
     async fn sites(&self, caller: &Peer) -> Result<Vec<SiteStatus>, ApiError>;
 
+    fn files(&self) -> &dyn crate::FileApi;
+
     /// Answers once the job is on disk. The same envelope again changes nothing.
     async fn submit(&self, caller: &Peer, envelope: Envelope) -> Result<JobStatus, ApiError>;
 

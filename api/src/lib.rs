@@ -4,6 +4,7 @@
 mod client;
 mod dial;
 mod error;
+mod files;
 mod jobs;
 mod link;
 mod live;
@@ -13,16 +14,19 @@ mod tunnel;
 mod url;
 
 pub use client::{Client, Updates};
-pub use dial::{connect_agent, connect_site, tunnel_to_gatekeeper, tunnel_to_site};
+pub use dial::{connect_agent, connect_site, ferry_to_site, tunnel_to_gatekeeper, tunnel_to_site};
 pub use error::ApiError;
+pub use files::{
+    ByteRange, ByteStream, FileApi, FileBody, FileChoice, FileInfo, FileQuery, Origin, PartOutputs,
+};
 pub use jobs::{
     Attachment, EventStream, Follow, JobApi, JobEvent, JobQuery, Unsigned, UpdateStream,
 };
 pub use link::{Link, LinkSender, PeerClock};
 pub use live::{Exchange, LiveLink, LiveSource, OutOfStep};
 pub use server::{
-    AgentListener, Guest, HostCredential, Hosts, HttpSettings, Identity, LinkHost, Server,
-    StartError, TunnelHost, descriptor_limit,
+    AgentListener, FerryHost, Guest, HostCredential, Hosts, HttpSettings, Identity, LinkHost,
+    Server, StartError, TunnelHost, descriptor_limit,
 };
 pub use server::{Invitation, Pages, PortalLink, Rates, Recheck, Unencrypted};
 pub use tokens::{

@@ -28,6 +28,8 @@ pub struct Config {
     #[serde(default)]
     pub http: HttpSettings,
     #[serde(default)]
+    pub files: downbeat_conductor::FileRules,
+    #[serde(default)]
     pub portal: downbeat_portal::Config,
     /// Subjects or groups of VOs, which may hold `*` and `?`.
     #[serde(default = "anybody")]

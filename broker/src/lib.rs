@@ -60,6 +60,7 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
         host: host.clone(),
         attestation_life: config.tokens.attestation_life,
         lookout: None,
+        depot: downbeat_conductor::Depot::new(&config.state, config.files),
         doorman: doorman(&config)?,
         admins: config.admins.clone(),
         post_office: config.mail.as_ref().map(PostOffice::open).transpose()?.map(Arc::new),
@@ -70,6 +71,7 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
     let store = Store::open(&config.state.join("store"), Ticket::from_random(random())).await?;
     dispatcher.recall(&store).await?;
     let (conductor, desk_at_work) = Conductor::open(store, settings, dispatcher).await?;
+    tokio::spawn(conductor.clone().keep_sweeping());
     for (name, site) in config.sites {
         tokio::spawn(site_links::keep_linked(
             conductor.clone(),

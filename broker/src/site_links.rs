@@ -1,12 +1,12 @@
-//! Keeps one connection open to each site.
+//! Keeps a link open to each site and, for as long as that lasts, a ferry for files.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use downbeat_api::{HostCredential, connect_site};
+use downbeat_api::{HostCredential, connect_site, ferry_to_site};
 use downbeat_conductor::Conductor;
 use downbeat_identity::Trust;
-use downbeat_schemas::SiteName;
+use downbeat_schemas::{SiteName, Subject};
 use tokio::time::Instant;
 
 use crate::config::SiteConfig;
@@ -33,7 +33,11 @@ pub(crate) async fn keep_linked(
             }
             Ok((link, subject)) => {
                 let linked = Instant::now();
-                let reason = conductor.follow_site(&name, subject, link).await;
+                let ferry = keep_ferry(&conductor, &name, &site, subject.clone(), &host, &trust);
+                let reason = tokio::select! {
+                    reason = conductor.follow_site(&name, subject, link) => reason,
+                    never = ferry => match never {},
+                };
                 if linked.elapsed() > STEADY {
                     down_since = Instant::now();
                 }
@@ -44,5 +48,22 @@ pub(crate) async fn keep_linked(
         conductor.lose_site(&name, reason).await;
         // An outage is noticed to be over within a tenth of its length.
         tokio::time::sleep((down_since.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+    }
+}
+
+async fn keep_ferry(
+    conductor: &Conductor,
+    name: &SiteName,
+    site: &SiteConfig,
+    subject: Subject,
+    host: &HostCredential,
+    trust: &Trust,
+) -> std::convert::Infallible {
+    loop {
+        match ferry_to_site(&site.url, &subject, &host.credential(), trust).await {
+            Ok(stream) => conductor.ferry_for(name, subject.clone(), stream).await,
+            Err(error) => tracing::debug!(site = %name, %error, "no ferry"),
+        }
+        tokio::time::sleep(STEADY).await;
     }
 }

@@ -29,8 +29,13 @@ impl JobApi for Conductor {
         Ok(sites)
     }
 
+    fn files(&self) -> &dyn downbeat_api::FileApi {
+        self
+    }
+
     async fn submit(&self, caller: &Peer, envelope: Envelope) -> Result<JobStatus, ApiError> {
         let submission = self.open_envelope(caller, envelope)?;
+        self.hold_inputs(&submission).await?;
         self.ask(|reply| Input::Submit { submission, reply }).await?
     }
 
@@ -44,6 +49,7 @@ impl JobApi for Conductor {
 
     async fn revise(&self, caller: &Peer, envelope: Envelope) -> Result<JobStatus, ApiError> {
         let submission = self.open_envelope(caller, envelope)?;
+        self.hold_inputs(&submission).await?;
         self.ask(|reply| Input::Revise { submission, reply }).await?
     }
 
@@ -76,7 +82,11 @@ impl JobApi for Conductor {
         let record = self.find(caller, job).await?;
         let is_workflow = record.job.steps.is_some();
         let steps = if is_workflow { self.steps(&record.job).await? } else { vec![] };
-        let status = self.statuses(vec![record]).await?.pop().ok_or_else(|| no_such(job))?;
+        let mut status = self.statuses(vec![record]).await?.pop().ok_or_else(|| no_such(job))?;
+        if status.subjobs.is_empty() && status.state.is_final() {
+            let of_children = self.files().results(caller, status.id.as_str()).await?;
+            status.results_until = of_children.iter().map(|part| part.kept_until).min();
+        }
         Ok(JobStatus { steps, ..status })
     }
 
@@ -213,7 +223,7 @@ impl Conductor {
     }
 
     /// Looks only among the caller's own jobs, so that another's is no different from none.
-    async fn find(&self, caller: &Peer, job: &str) -> Result<JobRecord, ApiError> {
+    pub(crate) async fn find(&self, caller: &Peer, job: &str) -> Result<JobRecord, ApiError> {
         let prefix = job.to_ascii_lowercase();
         let found = match prefix.as_str() {
             "last" => {

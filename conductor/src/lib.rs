@@ -10,6 +10,7 @@ mod case;
 mod desk;
 mod dispatch;
 mod events;
+mod files;
 mod follow;
 mod job_api;
 mod lodging;
@@ -31,6 +32,7 @@ use downbeat_api::{ApiError, HostCredential};
 use downbeat_identity::{Peer, Trust};
 use downbeat_schemas::{SiteName, SiteView, Span, Subject};
 use downbeat_store::{Store, StoreError};
+pub use files::{Depot, FileRules};
 use futures_util::future::BoxFuture;
 pub use mail::{BadMailConfig, MailConfig, PostOffice};
 pub use sites::{Site, Sites};
@@ -64,6 +66,7 @@ pub struct Settings {
     pub attestation_life: Span,
     pub lookout: Option<Lookout>,
     pub doorman: Doorman,
+    pub depot: Arc<Depot>,
     /// Patterns of those who see everybody's usage.
     pub admins: Vec<String>,
     pub post_office: Option<Arc<PostOffice>>,

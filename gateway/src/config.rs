@@ -41,6 +41,8 @@ pub struct Config {
     personal: Option<Personal>,
     multi_user: Option<MultiUser>,
     pub batch: BatchConfig,
+    #[serde(default)]
+    pub files: crate::files::FilesConfig,
     /// Holds the job directories. The nodes must see it under the same path.
     pub jobs: Option<String>,
     /// Where nodes reach this gatekeeper.

@@ -7,7 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use downbeat_api::{ApiError, HostCredential, Hosts, Link, LinkHost, Server, ServerUrl, Tokens};
+use downbeat_api::{
+    ApiError, FerryHost, HostCredential, Hosts, Link, LinkHost, Server, ServerUrl, Tokens,
+};
 use downbeat_conductor::{Conductor, PostOffice, Settings};
 use downbeat_identity::{random, subject_matches};
 use downbeat_schemas::agent::Contact;
@@ -17,6 +19,7 @@ use downbeat_store::Store;
 use crate::admission::Gate;
 use crate::direct::Direct;
 use crate::error::cannot;
+use crate::files::Porter;
 use crate::privilege::LauncherLine;
 use crate::relay::Relay;
 use crate::site::{Site, SiteHandle, Surroundings};
@@ -71,7 +74,16 @@ impl Gatekeeper {
             contact(&config, &host, config.node_contact.as_ref().unwrap_or(&own_url), &socket)?;
         let url = config.url.clone().unwrap_or(own_url);
         let (config, gate, store) = (&config, &gate, &store);
+        let porter = Porter::new(
+            config.clone(),
+            gate.clone(),
+            store.clone(),
+            host.clone(),
+            url.clone(),
+            launcher.clone(),
+        )?;
         let (site, site_at_work) = Site::open(Surroundings {
+            porter: porter.clone(),
             config: config.clone(),
             gate: gate.clone(),
             store: store.clone(),
@@ -90,8 +102,14 @@ impl Gatekeeper {
             config.clone(),
             subject.clone(),
         ));
+        let (near, far) = tokio::io::duplex(256 << 10);
+        porter.clone().take_ferry(subject.clone(), Box::new(far));
+        let (own, name, us) = (conductor.clone(), config.name.clone(), subject.clone());
+        tokio::spawn(async move { own.ferry_for(&name, us, Box::new(near)).await });
+        tokio::spawn(porter.clone().keep_sweeping());
+        tokio::spawn(conductor.clone().keep_sweeping());
         let relay = Relay::new(config.clone(), host, gate.clone(), store.clone(), site.clone());
-        let hosts = Hosts { links: site, tunnels: Arc::new(relay) };
+        let hosts = Hosts { links: site, tunnels: Arc::new(relay), ferries: porter };
         tokio::spawn(agents.serve(hosts.clone()));
         let pages = downbeat_portal::pages(&config.portal, Arc::new(conductor.clone()))?;
         tokio::spawn(server.serve(Arc::new(conductor), Some(hosts), config.http.clone(), pages));
@@ -178,6 +196,7 @@ fn own_conductor(
         host,
         attestation_life: config.tokens.attestation_life,
         lookout: None,
+        depot: downbeat_conductor::Depot::new(&config.state, config.files.for_conductor()),
         doorman: Arc::new(move |user| {
             let admitted =
                 match admins.iter().any(|pattern| subject_matches(pattern, &user.subject)) {

@@ -12,6 +12,7 @@ mod config;
 mod daemon;
 mod direct;
 mod error;
+mod files;
 mod privilege;
 mod relay;
 mod site;

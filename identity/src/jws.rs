@@ -92,10 +92,18 @@ impl Algorithm {
 }
 
 pub fn sign(payload: &impl Serialize, credential: &Credential) -> Result<String, CredentialError> {
+    sign_as(TYPE, payload, credential)
+}
+
+pub fn sign_as(
+    typ: &str,
+    payload: &impl Serialize,
+    credential: &Credential,
+) -> Result<String, CredentialError> {
     let alg = Algorithm::of(credential.key()).ok_or(CredentialError::UnsupportedKey)?;
     let x5c = credential.chain().iter().map(|link| Ok(BASE64_STANDARD.encode(link.to_der()?)));
     let x5c = x5c.collect::<Result<_, ErrorStack>>()?;
-    let header = Header { typ: TYPE.into(), alg, x5c, crit: None };
+    let header = Header { typ: typ.into(), alg, x5c, crit: None };
     let signed = format!("{}.{}", encode(&header), encode(payload));
     let signature = BASE64_URL_SAFE_NO_PAD.encode(alg.sign(credential.key(), signed.as_bytes())?);
     Ok(format!("{signed}.{signature}"))
@@ -138,12 +146,16 @@ pub struct Signer {
 
 impl Signer {
     pub fn parse(header: &str) -> Result<Self, Rejection> {
+        Self::parse_as(TYPE, header)
+    }
+
+    pub fn parse_as(expected: &str, header: &str) -> Result<Self, Rejection> {
         if header.len() > MAX_HEADER {
             return Err(unreadable(format!("its header is larger than {} KiB", MAX_HEADER >> 10)));
         }
         let Header { typ, alg, x5c, crit } = decode(header)?;
-        if typ != TYPE {
-            return Err(unreadable(format!("its `typ` is not {TYPE}")));
+        if typ != expected {
+            return Err(unreadable(format!("its `typ` is not {expected}")));
         }
         if crit.is_some() {
             return Err(unreadable("it has `crit`, and no extension is supported"));

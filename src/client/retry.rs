@@ -6,7 +6,7 @@ use downbeat_api::ApiError;
 use tokio::time::Instant;
 
 /// Long enough for a server to restart.
-const PERSISTENCE: Duration = Duration::from_secs(30);
+pub const PERSISTENCE: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 

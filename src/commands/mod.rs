@@ -5,6 +5,7 @@ mod attach;
 mod barrier;
 mod broker;
 mod ca;
+mod cat;
 mod check;
 mod completions;
 mod control;
@@ -12,9 +13,11 @@ mod convert;
 mod demo;
 mod explain;
 mod gatekeeper;
+mod get;
 mod graph;
 mod login;
 mod logs;
+mod ls;
 mod modify;
 mod plan;
 mod policy;
@@ -54,6 +57,9 @@ pub enum Command {
     Explain(explain::Args),
     Wait(wait::Args),
     Logs(logs::Args),
+    Get(get::Args),
+    Ls(ls::Args),
+    Cat(cat::Args),
     /// Stop jobs, in any state
     Cancel(control::Args),
     /// Keep jobs that have not started from starting
@@ -110,6 +116,9 @@ impl Command {
             Self::Explain(args) => explain::run(args),
             Self::Wait(args) => wait::run(args),
             Self::Logs(args) => logs::run(args),
+            Self::Get(args) => get::run(args),
+            Self::Ls(args) => ls::run(args),
+            Self::Cat(args) => cat::run(args),
             Self::Cancel(args) => control::run(args, Control::Cancel),
             Self::Hold(args) => control::run(args, Control::Hold),
             Self::Release(args) => control::run(args, Control::Release),

@@ -5,7 +5,7 @@ use downbeat_schemas::jobfile::Profile;
 use downbeat_schemas::{Description, SubjobName};
 use miette::{Result, ensure, miette};
 
-use crate::client::Server;
+use crate::client::{Server, Session, base_of};
 use crate::job_files;
 use crate::requests::{Requests, allow_site};
 use crate::terminal::{Format, failure, jobs};
@@ -55,14 +55,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
         "say what to change: a job file, or an option such as --walltime or --add"
     );
     let profile = job_files::profile()?;
-    let replacement = args.file.map(|file| job_files::draft(&file, &profile)).transpose()?;
+    let replacement =
+        args.file.as_ref().map(|file| job_files::draft(file, &profile)).transpose()?;
     args.server.session_with(&profile, async |session| {
         let job = session.job(&args.id).await?;
         let mut description = match replacement {
             Some(draft) => session.complete(draft).await?,
             None => session.signed_before(&job).await?.description,
         };
-        args.membership.apply(&mut description, &profile)?;
+        if let Some(file) = &args.file {
+            session.send_inputs(&mut description, base_of(file)).await?;
+        }
+        args.membership.apply(session, &mut description, &profile).await?;
         if let Some(name) = &args.subjob {
             position(&description, name.as_str())?;
         }
@@ -78,15 +82,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 impl Membership {
-    fn apply(&self, job: &mut Description, profile: &Profile) -> Result<()> {
-        let read = |file: &Path, unnamed: &str, job: &mut Description| {
-            job_files::subjob(file, profile, unnamed)
-                .inspect(|subjob| allow_site(job, subjob.site.as_ref()))
+    async fn apply(
+        &self,
+        session: &Session,
+        job: &mut Description,
+        profile: &Profile,
+    ) -> Result<()> {
+        let read = async |file: &Path, unnamed: &str, job: &mut Description| {
+            let mut alone = Description::new(vec![job_files::subjob(file, profile, unnamed)?]);
+            session.send_inputs(&mut alone, base_of(file)).await?;
+            let subjob = alone.subjobs.remove(0);
+            allow_site(job, subjob.data_sites().chain(&subjob.site).next());
+            Ok::<_, miette::Report>(subjob)
         };
         for [name, file] in self.replace.as_chunks().0 {
             let name = name.to_string_lossy();
             let index = position(job, &name)?;
-            job.subjobs[index] = read(file, &name, job)?;
+            job.subjobs[index] = read(file, &name, job).await?;
         }
         for name in &self.remove {
             job.subjobs.remove(position(job, name)?);
@@ -94,7 +106,7 @@ impl Membership {
         for file in &self.add {
             let mut names = (job.subjobs.len() + 1..).map(|number| format!("part{number}"));
             let unused = names.find(|name| position(job, name).is_err()).unwrap_or_default();
-            let subjob = read(file, &unused, job)?;
+            let subjob = read(file, &unused, job).await?;
             job.subjobs.push(subjob);
         }
         Ok(())

@@ -1,10 +1,12 @@
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use downbeat_api::{Client, Follow};
+use downbeat_schemas::files::{InputFile, Location, OutputFile};
 use downbeat_schemas::jobfile::{self, Draft, Settings};
 use downbeat_schemas::{
     Command, JobId, JobState, JobStatus, Launch, Moment, OsText, Split, Stream, Update,
@@ -14,7 +16,7 @@ use miette::{Result, bail};
 use crate::additions::ResourceLists;
 use crate::arrays::{self, ArrayOptions};
 use crate::client::{
-    Follower, Parting, Relay, Server, Unwanted, forward_input, has_input, is_unstarted,
+    Fetched, Follower, Parting, Relay, Server, Unwanted, forward_input, has_input, is_unstarted,
 };
 use crate::job_files;
 use crate::requests::{Requests, moment, refusal};
@@ -40,6 +42,12 @@ pub struct Args {
     /// Where the processes start, at the site [default: a fresh scratch directory]
     #[arg(long)]
     directory: Option<String>,
+    /// A file, directory, pattern or URL to put where the processes start; may be repeated
+    #[arg(long = "input", value_name = "PATH")]
+    inputs: Vec<Location>,
+    /// A file, directory or pattern to bring back here; may be repeated
+    #[arg(long = "output", value_name = "PATH")]
+    outputs: Vec<OutputFile>,
     /// A title for the job
     #[arg(long)]
     name: Option<String>,
@@ -97,6 +105,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         command: Some(Command::Program(words.collect())),
         env: args.env.into_iter().collect(),
         directory: args.directory,
+        inputs: args.inputs.into_iter().map(InputFile::new).collect(),
+        outputs: Some(args.outputs),
         name: args.name,
         launch: args.once.then_some(Launch::Once),
         mpi: args.mpi,
@@ -116,8 +126,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     args.resources.merged().apply(&mut description).map_err(refusal)?;
     let is_fed = description.interactive;
     args.server.session_with(&profile, async |session| {
-        let description =
+        let mut description =
             session.complete(Draft { reservation: args.reservation, ..description.into() }).await?;
+        let here = Path::new(".");
+        session.send_inputs(&mut description, here).await?;
+        let has_outputs = description.subjobs.iter().any(|subjob| !subjob.outputs.is_empty());
         let signed = session.sign(description, &session.sites(&profile).await?)?;
         session.warn_if_short_lived();
         let (client, id) = (&session.client, &signed.job);
@@ -127,7 +140,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 code = feed(client, id, unwanted), if is_fed => code,
             }
         };
-        session.attend(&signed, follow).await
+        let code = session.attend(&signed, follow).await?;
+        let mut fetched = Fetched::default();
+        if has_outputs {
+            session.fetch_outputs(id, here, &mut fetched).await?;
+        }
+        Ok(if fetched.tell(here) { code } else { ExitCode::FAILURE })
     })
 }
 

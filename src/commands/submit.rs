@@ -6,7 +6,7 @@ use miette::{Result, WrapErr};
 use serde_json::json;
 
 use crate::additions::Additions;
-use crate::client::{Follower, Server, exit_code};
+use crate::client::{Inputs, Server, base_of, exit_code};
 use crate::job_files;
 use crate::language::Language;
 use crate::requests::Requests;
@@ -21,9 +21,12 @@ pub struct Args {
     /// Job files in YAML, JSON or RSL, batch scripts, or `-` for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Wait for the jobs to end, and exit with 0 only if all are done
+    /// Wait for the jobs to end, fetch their outputs and logs, and exit with 0 only if all are done
     #[arg(long)]
     wait: bool,
+    /// Where --wait puts them; each of several jobs gets a directory there, named by its id
+    #[arg(long, value_name = "DIR", default_value = ".", requires = "wait")]
+    to: PathBuf,
     /// Submit nothing: say where and when each job would start, or why it would be refused
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
@@ -45,16 +48,27 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let (mut draft, language) = job_files::draft_with(file, &profile, &args.additions)?;
         draft.contacts.retain(|_| requests.site.is_none());
         requests.apply(&mut draft.description, None);
-        drafts.push((escaped(file.display()), draft, language));
+        let name = escaped(file.display());
+        let inputs = Inputs::find(&mut draft.description, base_of(file)).wrap_err(name.clone())?;
+        drafts.push((name, draft, language, inputs));
     }
     args.server.session_with(&profile, async |session| {
         let sites = session.sites(&profile).await?;
         let mut signed = vec![];
-        for (file, mut draft, language) in drafts {
+        for (file, mut draft, language, inputs) in drafts {
             if language == Language::Script && requests.queue.is_none() {
                 sites.drop_foreign_queue(&mut draft.description);
             }
-            let description = session.complete(draft).await.wrap_err(file.clone())?;
+            let mut description = session.complete(draft).await.wrap_err(file.clone())?;
+            if args.dry_run {
+                inputs.rehearse(&mut description).await.wrap_err(file.clone())?;
+            } else {
+                inputs
+                    .send(session, &mut description)
+                    .await
+                    .wrap_err(file.clone())?
+                    .inspect(|it| note(it));
+            }
             signed.push((session.sign(description, &sites).wrap_err(file.clone())?, file));
         }
         if args.dry_run {
@@ -98,7 +112,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let mut succeeded = accepted.len() == signed.len();
         if args.wait {
             for job in accepted {
-                let job = Follower::outcome(&session.client, job).await?;
+                let target =
+                    if signed.len() > 1 { args.to.join(job.id.as_str()) } else { args.to.clone() };
+                let (job, fetched) = session.fetch(&job.id, &target, true).await?;
+                succeeded &= fetched.tell(&target);
                 note_end(&job);
                 succeeded &= job.state == JobState::Done;
             }

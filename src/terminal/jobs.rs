@@ -70,6 +70,7 @@ pub fn details(job: &JobStatus) -> String {
         ("starts", or_blank(job.forecast.map(|it| forecast(it, now)))),
         ("window", or_blank(job.window.map(times::window))),
         ("ran", ran(job.started, job.ended, now)),
+        ("results", or_blank(job.results_until.map(|until| kept(until, now)))),
         ("attempt", or_blank((job.attempt > 1).then_some(job.attempt))),
         ("revision", or_blank((job.revision > 1).then_some(job.revision))),
         ("signature", or_blank((!job.state.is_final()).then_some(signature))),
@@ -122,6 +123,10 @@ fn about(start: Moment, now: Moment) -> String {
         wait if wait < Span::from_secs(1) => "now".into(),
         wait => format!("in about {}", wait.rough()),
     }
+}
+
+fn kept(until: Moment, now: Moment) -> String {
+    format!("{} until {}", if until > now { "kept" } else { "were kept" }, times::local(until))
 }
 
 fn ago(then: Moment, now: Moment) -> String {

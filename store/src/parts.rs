@@ -14,6 +14,19 @@ impl Store {
         decode_all(query.fetch_all(&self.readers).await?)
     }
 
+    pub async fn part<T: DeserializeOwned>(
+        &self,
+        placement: &PlacementId,
+    ) -> Result<Option<T>, StoreError> {
+        let query = sqlx::query_scalar("SELECT record FROM parts WHERE placement = $1");
+        Ok(decode_all(query.bind(placement.to_string()).fetch_all(&self.readers).await?)?.pop())
+    }
+
+    pub async fn a_part_of_each_owner<T: DeserializeOwned>(&self) -> Result<Vec<T>, StoreError> {
+        let query = sqlx::query_scalar("SELECT MAX(record) FROM parts GROUP BY owner");
+        decode_all(query.fetch_all(&self.readers).await?)
+    }
+
     /// Every admitted placement has one, for as long as its record is kept.
     pub async fn part_envelope(
         &self,

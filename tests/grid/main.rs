@@ -15,6 +15,7 @@ mod crashes;
 mod demo;
 mod disclosure;
 mod failures;
+mod files;
 mod fork;
 mod formats;
 mod harness;

@@ -43,6 +43,13 @@ pub fn program(name: &OsStr, environment: &Environment) -> Result<PathBuf, Outco
     Ok(path)
 }
 
+pub fn stdin(file: &downbeat_schemas::files::FilePath) -> Result<PathBuf, Outcome> {
+    let unfit = |why: &dyn std::fmt::Display| refusal(1, format!("`stdin`: {file}: {why}"));
+    let path = std::path::absolute(file).map_err(|error| unfit(&error))?;
+    access(&path, AccessFlags::R_OK).map_err(|error| unfit(&error.desc()))?;
+    if path.is_dir() { Err(unfit(&"it is a directory")) } else { Ok(path) }
+}
+
 /// Refuses only what the shell is certain to fail on.
 pub fn shell_string(script: &str, environment: &Environment) -> Result<(), Outcome> {
     let Some(name) = decisive_command(script) else { return Ok(()) };

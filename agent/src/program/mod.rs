@@ -13,7 +13,6 @@ use std::path::{Path, PathBuf};
 pub use binding::{Binding, GPU_VARIABLE, THIS_THREAD};
 use downbeat_schemas::agent::{Orders, SCRATCH_DIRECTORY};
 use downbeat_schemas::{Command, Outcome};
-use nix::unistd::{User, getuid};
 pub use setup::Setup;
 pub use start::{Launched, raise_descriptor_limit};
 
@@ -25,6 +24,7 @@ pub struct Program {
     path: PathBuf,
     arguments: Vec<OsString>,
     environment: Environment,
+    stdin: Option<PathBuf>,
     /// One for each process of an MPI job.
     pub pmi_sockets: Vec<OwnedFd>,
     /// For rank 0 of an interactive job.
@@ -47,7 +47,8 @@ impl Program {
                 ("/bin/sh".into(), ["/bin/sh", "-c", "--", script].map(Into::into).into())
             }
         };
-        Ok(Self { path, arguments, environment, pmi_sockets: vec![], live_input: None })
+        let stdin = orders.subjob.stdin.as_ref().map(check::stdin).transpose()?;
+        Ok(Self { stdin, path, arguments, environment, pmi_sockets: vec![], live_input: None })
     }
 
     /// Gives every process a variable.
@@ -60,11 +61,8 @@ impl Program {
 pub fn enter_directory(orders: &Orders, job_directory: &Path) -> Result<Environment, Outcome> {
     let directory = match orders.subjob.directory.as_deref() {
         None => scratch(job_directory)?,
-        Some(named) if named.starts_with('/') => named.into(),
-        Some("~") => home()?,
-        Some(named) => {
-            home()?.join(named.strip_prefix("~/").unwrap_or(named).trim_start_matches('/'))
-        }
+        Some(named) => downbeat_files::at_site(named)
+            .map_err(|why| Outcome::SiteFailure { detail: why.to_string() })?,
     };
     change_directory(&directory)?;
     let mut environment: Environment = std::env::vars_os().collect();
@@ -91,13 +89,6 @@ fn scratch(job_directory: &Path) -> Result<PathBuf, Outcome> {
         }
         _ => Ok(path),
     }
-}
-
-fn home() -> Result<PathBuf, Outcome> {
-    let named = std::env::var_os("HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-    named.or_else(|| Some(User::from_uid(getuid()).ok()??.dir)).ok_or_else(|| {
-        Outcome::SiteFailure { detail: "the account has no home directory on this node".into() }
-    })
 }
 
 /// The user's variables, and those of ours that are known before the grant.

@@ -136,6 +136,7 @@ impl Program {
             let environment = shared.chain(&player.variables);
             let mut spawn =
                 Spawn::new(self.path.as_ref(), &self.arguments, environment, &player.pipes)
+                    .and_then(|spawn| self.with_stdin(spawn))
                     .map_err(|error| self.explain(&error))?;
             if let Some(input) = self.live_input.as_ref().filter(|_| player.rank == 0) {
                 spawn.connect(input).map_err(|error| self.explain(&error))?;
@@ -171,6 +172,11 @@ impl Program {
         let arguments: Vec<_> = self.arguments.iter().map(fill).collect();
         let shared = self.environment.iter().filter(|(name, _)| !variables.contains_key(*name));
         Spawn::new(self.path.as_ref(), &arguments, shared.chain(variables), pipes)
+            .and_then(|spawn| self.with_stdin(spawn))
+    }
+
+    fn with_stdin(&self, mut spawn: Spawn) -> io::Result<Spawn> {
+        self.stdin.iter().try_for_each(|file| spawn.read_from(file)).map(|()| spawn)
     }
 
     pub fn explain(&self, error: &io::Error) -> Outcome {

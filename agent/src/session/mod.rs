@@ -7,6 +7,7 @@ mod peers;
 mod ports;
 mod signals;
 mod tasks;
+mod web;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -123,10 +124,13 @@ pub async fn run(job: Job, mut journal: Journal, keeper: Pid, clock: Stopwatch) 
         clock,
         journal,
     };
-    let begun =
-        fault.map_or_else(|| session.begin(), |detail| Err(Outcome::SiteFailure { detail }));
+    let begun = match fault {
+        Some(detail) => Err(Outcome::SiteFailure { detail }),
+        None => session.fetch_inputs().await.and_then(|()| session.begin()),
+    };
     session.events.extend(begun.err().map(Event::Failed));
     session.supervise().await?;
+    session.deliver_outputs().await;
     session.drain_console().await?;
     session.drain_ports().await?;
     session.hand_over().await;

@@ -12,7 +12,8 @@ use crate::console::Console;
 impl Session {
     /// The part's relays end with it, so word of a success waits for what is still in them.
     pub(super) fn record_end(&mut self, ending: Ending, interrupted: bool) {
-        let must_wait = self.ports.is_some() && ending.outcome == Outcome::Succeeded;
+        let must_wait =
+            (self.ports.is_some() || self.moves_files()) && ending.outcome == Outcome::Succeeded;
         let entry = Entry::Ended { ending, interrupted };
         if must_wait || self.console.as_ref().is_some_and(Console::is_terminal) {
             self.withheld = Some(entry);

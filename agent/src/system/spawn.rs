@@ -72,6 +72,11 @@ impl Spawn {
         Ok(self.files.add_dup2(descriptor.as_raw_fd(), number)?)
     }
 
+    /// Each process has a position of its own in the file.
+    pub fn read_from(&mut self, file: &std::path::Path) -> io::Result<()> {
+        Ok(self.files.add_open(0, file, OFlag::O_RDONLY, Mode::empty())?)
+    }
+
     pub fn connect(&mut self, input: &Input) -> io::Result<()> {
         let path = match input {
             Input::Pipe(pipe) => return self.hand_down(pipe, 0),

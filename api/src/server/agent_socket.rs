@@ -26,7 +26,7 @@ impl AgentListener {
         Ok(Self { links: bind(path)?, tunnels: bind(&tunnel_socket(path))?, lobby })
     }
 
-    pub async fn serve(self, Hosts { links, tunnels }: Hosts) {
+    pub async fn serve(self, Hosts { links, tunnels, .. }: Hosts) {
         loop {
             tokio::select! {
                 (stream, guest) = self.accept(&self.links) => {

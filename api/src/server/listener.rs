@@ -152,7 +152,9 @@ pub(super) async fn pause_after(error: io::Error) {
 /// By its declared length, so that none of it need be sent.
 async fn refuse_large_body(request: Request) -> Result<Request, Response> {
     let length = request.body().size_hint().lower();
-    if length <= limits::MESSAGE.bytes() {
+    // The portal takes whole files too.
+    let takes_files = [super::file_routes::WHOLE_FILES, "/inputs"].contains(&request.uri().path());
+    if length <= limits::MESSAGE.bytes() || takes_files {
         return Ok(request);
     }
     let detail = format!("the request has {length} bytes; send at most {}", limits::MESSAGE);

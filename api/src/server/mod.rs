@@ -4,6 +4,7 @@ mod agent_socket;
 mod caller;
 mod events;
 mod extract;
+mod file_routes;
 mod host;
 mod http_settings;
 mod job_files;
@@ -29,7 +30,7 @@ pub use http_settings::{HttpSettings, Rates};
 pub use listener::{Server, descriptor_limit};
 pub use lobby::Guest;
 pub use pages::{Invitation, Pages, PortalLink, Recheck, Unencrypted};
-pub use upgrades::{Hosts, LinkHost, TunnelHost};
+pub use upgrades::{FerryHost, Hosts, LinkHost, TunnelHost};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {

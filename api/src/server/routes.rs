@@ -41,6 +41,7 @@ pub(super) fn router(
         .merge(job_files::routes())
         .merge(caller::routes())
         .merge(super::events::routes())
+        .merge(super::file_routes::routes())
         .merge(super::pages::routes());
     let wrong_method = "this route does not take that method; see /v1/openapi.json";
     router
@@ -73,7 +74,6 @@ macro_rules! methods {
     )*};
 }
 
-#[allow(dead_code)]
 impl Routes {
     methods!(get = GET, post = POST, put = PUT);
 

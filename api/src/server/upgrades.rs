@@ -28,6 +28,7 @@ pub(super) const LARGEST_FROM_AGENT: Size = Size::from_bytes(limits::FENCE.bytes
 pub struct Hosts {
     pub links: Arc<dyn LinkHost>,
     pub tunnels: Arc<dyn TunnelHost>,
+    pub ferries: Arc<dyn FerryHost>,
 }
 
 /// A gatekeeper, as the end of links.
@@ -47,6 +48,12 @@ pub trait TunnelHost: Send + Sync + 'static {
     fn take_tunnel(self: Arc<Self>, tunnel: Tunnel, caller: Option<Subject>, guest: Guest);
 }
 
+/// A gatekeeper, as the end of connections for files.
+pub trait FerryHost: Send + Sync + 'static {
+    /// `caller` is the subject of a trusted certificate, and may be anybody's.
+    fn take_ferry(self: Arc<Self>, caller: Subject, stream: Box<dyn crate::Duplex>);
+}
+
 type Shared = (Hosts, Arc<Trust>);
 
 pub(super) fn link_routes(hosts: Hosts, trust: Arc<Trust>) -> Router {
@@ -54,6 +61,7 @@ pub(super) fn link_routes(hosts: Hosts, trust: Arc<Trust>) -> Router {
         .route("/v1/link", get(broker))
         .route("/v1/agent", get(agent))
         .route("/v1/relay", get(relay))
+        .route("/v1/ferry", get(ferry))
         .with_state((hosts, trust))
 }
 
@@ -82,6 +90,15 @@ async fn agent(
     upgrade(request, move |stream| {
         hosts.links.take_agent(Link::remote(stream, LARGEST_FROM_AGENT, Box::new(|| true)), guest);
     })
+}
+
+async fn ferry(
+    State((hosts, trust)): State<Shared>,
+    Extension(chain): Extension<PresentedChain>,
+    request: Request,
+) -> Result<Response, ApiError> {
+    let caller = chain.verify(&trust)?.subject;
+    upgrade(request, move |stream| hosts.ferries.take_ferry(caller, Box::new(stream)))
 }
 
 async fn relay(

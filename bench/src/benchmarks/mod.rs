@@ -3,6 +3,7 @@
 mod array;
 mod backlog;
 mod commands;
+mod files;
 mod live;
 mod memory;
 mod planner;
@@ -24,6 +25,7 @@ pub enum Benchmark {
     RoundTrip,
     Throughput,
     Array,
+    Files,
     Memory,
     Spread,
     SpreadWan,
@@ -46,6 +48,7 @@ impl Benchmark {
             Self::RoundTrip => round_trip::run(options, report).await,
             Self::Throughput => throughput::run(options, report).await,
             Self::Array => array::run(options, report).await,
+            Self::Files => files::run(options, report).await,
             Self::Memory => memory::run(options, report).await,
             Self::Spread => spread::run(options, report).await,
             Self::SpreadWan => spread_wan::run(options, report).await,

@@ -12,7 +12,7 @@ mod user;
 
 pub use gram5::Gram5;
 pub use grid::{Grid, Site};
-pub use processes::{Memory, output};
+pub use processes::{Memory, highest_peak, output};
 pub use sandbox::{Sandbox, checkout, free_ports};
 pub use stamp::{Lifetime, Stamp, monotonic};
 pub use timing::{CLIENTS, concurrently, rate, repeat, time, until};

@@ -51,6 +51,12 @@ pub(super) fn descendants() -> Vec<Pid> {
     family(Pid::this()).split_off(1)
 }
 
+/// The most memory that any living process of the benchmark has had, in millions of bytes.
+pub fn highest_peak() -> f64 {
+    let peak = |pid| field(pid, "status", "VmHWM:")?.parse::<f64>().ok();
+    descendants().into_iter().filter_map(peak).fold(0.0, f64::max) * 1024.0 / 1e6
+}
+
 pub(super) fn end_descendants() {
     for _ in 0..SWEEPS {
         let left = descendants();

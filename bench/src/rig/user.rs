@@ -65,6 +65,10 @@ impl User {
         self.login.command()
     }
 
+    pub fn credential(&self) -> &Credential {
+        &self.credential
+    }
+
     /// Runs a command that must succeed, and gives what it printed.
     pub async fn downbeat(&self, arguments: &[&str]) -> Result<String> {
         output(self.login.command().args(arguments)).await

@@ -75,7 +75,13 @@ impl Planned {
                 shares[index] = share;
             }
         }
-        Some(Layout::of(options.wants.iter().zip(&shares))).filter(|it| !it.parts.is_empty())
+        let mut layout = Layout::of(options.wants.iter().zip(&shares));
+        for (seat, part) in layout.seats.iter().zip(&mut layout.parts) {
+            for candidate in &mut part.candidates {
+                candidate.delay = self.caches.arrival(case, seat.subjob, &candidate.site);
+            }
+        }
+        Some(layout).filter(|it| !it.parts.is_empty())
     }
 
     /// Leaves out closed queues and, if the job can do without them, sites that have failed it.

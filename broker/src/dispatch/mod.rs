@@ -8,6 +8,7 @@ mod policies;
 mod splitting;
 mod steps;
 mod tracking;
+mod transfer;
 mod views;
 mod windows;
 
@@ -48,6 +49,7 @@ pub(crate) struct Planned {
     /// When the planner's next step is due. News makes that now.
     next_step: Moment,
     memory: Memory,
+    caches: transfer::Caches,
 }
 
 impl Planned {
@@ -58,6 +60,7 @@ impl Planned {
             planner,
             admins: config.admins.clone(),
             groups: config.groups.clone(),
+            caches: transfer::Caches::default(),
             offers: HashMap::new(),
             in_reach: HashSet::new(),
             jobs: HashMap::new(),
@@ -87,6 +90,7 @@ impl Dispatcher for Planned {
     }
 
     fn observe(&mut self, case: Case, scene: Scene) {
+        self.caches.observe(case);
         self.track(case, scene);
     }
 

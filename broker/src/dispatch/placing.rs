@@ -116,6 +116,7 @@ impl Planned {
         let wait = |want: &Want, site: &SiteName| {
             let known = waits.iter().find(|(subjob, at, _)| *subjob == want.subjob && at == site);
             known.filter(|_| is_timed(want)).map_or(Span::ZERO, |(.., wait)| *wait)
+                + self.caches.lead(case, want.subjob, site)
         };
         Some(options.plan(case, shares, scene.sites, wait, scene.now))
     }
@@ -128,7 +129,8 @@ impl Planned {
         fits.retain_mut(|fit| {
             let verdict = probe.verdict(&fit.site, want.cores(fit.most));
             let reserves = scene.sites.get(&fit.site).is_some_and(Site::reserves);
-            let finish = verdict.finish().unwrap_or(LAST_RESORT);
+            let finish = verdict.finish().unwrap_or(LAST_RESORT)
+                + self.caches.arrival(case, want.subjob, &fit.site);
             fit.cost = match verdict {
                 Verdict::Possible { run, .. } if must_book(case) && reserves => {
                     let from = case.description().start_after.unwrap_or(scene.now);

@@ -363,7 +363,9 @@ impl Part {
         let (id, memory) = match &self.batch.stage {
             Stage::Intended => return Some(Call::Submit),
             Stage::Unsure => return Some(Call::Find),
-            Stage::Gone if self.ended.is_some() => return Some(Call::Clean),
+            Stage::Gone if self.ended.is_some() && self.files.is_none() => {
+                return Some(Call::Clean);
+            }
             Stage::Taken(id) => (id.clone(), &mut self.batch.memory),
             Stage::AwaitsTurn | Stage::Gone | Stage::Cleaned => return None,
         };

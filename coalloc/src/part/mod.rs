@@ -12,6 +12,7 @@
 mod agents;
 mod batch;
 mod exchange;
+mod files;
 mod leases;
 mod tenure;
 #[cfg(test)]
@@ -28,6 +29,8 @@ use downbeat_schemas::array::{Lease, Tasks};
 use downbeat_schemas::batch::{Abilities, BatchId, BatchState};
 use downbeat_schemas::link::{Fence, Grant, Probe, Report};
 use downbeat_schemas::{Ending, Moment, Outcome, Signal, Span};
+use files::Files;
+pub use files::{Chore, ChoreDone};
 use serde::{Deserialize, Serialize};
 use tenure::Tenure;
 use verdict::Cause;
@@ -48,6 +51,7 @@ pub struct Part {
     /// The last fence that the whole job has passed.
     fence: Option<Fence>,
     tenure: Option<Tenure>,
+    files: Option<Files>,
     /// Why it is being stopped.
     cause: Option<Cause>,
     ended: Option<(Moment, Ending)>,
@@ -93,6 +97,7 @@ pub enum Event {
     Journal(u32, Numbered),
     Answered(Answer),
     Polled(BatchState),
+    ChoreDone(ChoreDone),
     Tick,
 }
 
@@ -110,6 +115,8 @@ pub enum Action {
     Call(Call),
     /// The next poll should not wait for the usual interval.
     PollSoon,
+    /// It must be answered, unless another replaces it.
+    Chore(Chore),
     /// These tasks were leased, and never started.
     Unused {
         attempt: u32,
@@ -147,6 +154,7 @@ impl Part {
             printed: 0,
             fence: None,
             tenure: None,
+            files: None,
             probing: None,
             contended: false,
             cause: None,
@@ -177,6 +185,7 @@ impl Part {
             Event::Disconnected(node) => self.disconnect(node, step),
             Event::Journal(node, entry) => self.read_journal(node, entry, step),
             Event::Answered(answer) => self.take_answer(answer, step),
+            Event::ChoreDone(done) => self.finish_chore(done, step),
             Event::Polled(state) => self.take_poll(state, step),
             Event::Turn | Event::Contended | Event::Tick => {}
         }
@@ -184,6 +193,7 @@ impl Part {
         self.update_check_in(step);
         self.judge(step);
         self.call_next(step);
+        self.move_files(step);
         std::mem::take(&mut step.actions)
     }
 
@@ -195,7 +205,7 @@ impl Part {
     }
 
     pub fn wants_turn(&self) -> bool {
-        self.batch.awaits_turn() && !self.paused && self.cause.is_none()
+        self.batch.awaits_turn() && !self.awaits_inputs() && !self.paused && self.cause.is_none()
     }
 
     pub fn holds_turn(&self) -> bool {
@@ -235,7 +245,7 @@ impl Part {
 
     /// It has ended, and nothing of it is left in the batch system or its job directory.
     pub fn is_settled(&self) -> bool {
-        self.batch.is_cleaned()
+        self.batch.is_cleaned() && self.files.is_none()
     }
 }
 

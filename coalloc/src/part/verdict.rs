@@ -65,7 +65,10 @@ impl Part {
             && (self.started.is_some() || !self.all_nodes().is_some_and(never_started));
         let ending = Ending { outcome: bounded(outcome), ran };
         self.ended = Some((step.now, ending.clone()));
-        step.report(Report::Ended(ending));
+        self.forget_inputs();
+        if !self.awaits_outputs() {
+            step.report(Report::Ended(ending));
+        }
         for (index, _) in self.nodes.iter().filter(|(_, it)| it.connected && it.ended.is_none()) {
             step.tell(*index, ToAgent::Dismissed);
         }

@@ -19,6 +19,19 @@ use crate::{Booking, Case, Signed, Site, Sites};
 const SLOTS: usize = 4096;
 
 impl Desk {
+    /// The owner and the id of the job that has this placement at that site now.
+    pub(crate) fn job_placed(
+        &self,
+        placement: &downbeat_schemas::PlacementId,
+        site: &downbeat_schemas::SiteName,
+        subject: &Subject,
+    ) -> Option<(Subject, downbeat_schemas::JobId)> {
+        let entry = self.jobs.get(&placement.ticket)?;
+        let job = &entry.record.job;
+        (job.listens_to(site, placement.serial) && entry.signed.sites.get(site) == Some(subject))
+            .then(|| (job.owner.clone(), job.id.clone()))
+    }
+
     /// `stored` and `mandate` stand in for a job that is settled.
     pub(crate) fn explain(&mut self, stored: &Job, mandate: Mandate) -> Explanation {
         if let Some((step, child, mandate)) = self.foremost_step(&stored.ticket, &mandate) {

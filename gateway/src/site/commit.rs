@@ -121,6 +121,7 @@ impl Site {
         let Some(entry) = self.parts.get(id) else { return };
         match action {
             Action::Call(call) => self.start_call(id, call),
+            Action::Chore(chore) => self.start_chore(id, chore),
             Action::PollSoon => {
                 self.pollers.entry(entry.record.account.clone()).or_default().hurry()
             }

@@ -3,6 +3,7 @@
 
 mod billing;
 mod calls;
+mod chores;
 mod commit;
 mod disclosure;
 mod instructions;
@@ -53,6 +54,7 @@ pub(crate) struct Surroundings {
     pub config: Arc<Config>,
     pub gate: Arc<Gate>,
     pub store: Store,
+    pub porter: Arc<crate::files::Porter>,
     pub workers: Workers,
     pub contact: Contact,
     /// Where other gatekeepers reach this one.
@@ -154,6 +156,8 @@ struct Entry {
     stored_hash: u64,
     deadline: Option<Moment>,
     agents: HashMap<u32, AgentLink>,
+    /// What is being done with its files.
+    chore: Option<tokio::task::AbortHandle>,
 }
 
 pub(crate) struct Site {
@@ -304,7 +308,8 @@ impl Site {
     fn adopt(&mut self, record: PartRecord) {
         let id = record.id.clone();
         self.turns.adopt(&record);
-        let entry = Entry { record, stored_hash: 0, deadline: None, agents: HashMap::new() };
+        let entry =
+            Entry { record, stored_hash: 0, deadline: None, agents: HashMap::new(), chore: None };
         self.parts.insert(id.clone(), Box::new(entry));
         self.step(&id, Event::Woken);
     }

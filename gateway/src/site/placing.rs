@@ -45,13 +45,16 @@ impl Site {
         {
             return Err(refused(format!("placement {id} has been here before")));
         }
-        let hold = HOLD + share.hold.min(mandate.description.longest_hold());
+        let files = &self.around.config.files;
+        files.allow(&subjob).map_err(|why| refused(why.to_string()))?;
+        let hold =
+            HOLD + share.hold.min(mandate.description.longest_hold()) + files.agent_time(&subjob);
         let mut booking = self.booking(conductor, &groups, &needs, hold, share.allocation)?;
         let part = match &share.purpose {
-            Purpose::Run => Part::new(subjob.ranks(share.count)),
+            Purpose::Run => Part::new(subjob.ranks(share.count)).with_files_of(&subjob),
             Purpose::RunWithin(reservation) => {
                 self.fit_into(reservation, &key.owner, &needs, &mut booking)?;
-                Part::new(subjob.ranks(share.count))
+                Part::new(subjob.ranks(share.count)).with_files_of(&subjob)
             }
             Purpose::Reserve(window) => {
                 self.check_reservation(&key.owner, &needs, *window, arrived).map_err(|limit| {

@@ -3,6 +3,7 @@
 //! In multi-user mode a worker is a process of that account, and takes nothing from the daemon on
 //! trust: what it runs comes from the signed job, and from files that only root can change.
 
+pub(crate) mod files;
 mod job_directory;
 mod pool;
 mod program;
@@ -230,6 +231,7 @@ impl Worker {
             walltime,
             processes: task.ranks(task.count),
         });
+        let web = self.config.files.web_for_agent(&admitted.subjob);
         let orders = Orders {
             mpi: admitted.mandate.description.mpi,
             connected: admitted.mandate.description.needs_direct_paths(),
@@ -248,7 +250,7 @@ impl Worker {
             node_access: self.adapter.node_access(),
             peer_command: self.adapter.peer_command(&request),
             slots,
-            web: None,
+            web,
             gatekeeper,
             secret,
         };

@@ -21,10 +21,16 @@ pub fn serve_account(config: Config, account: &str, site: Subject) -> Result<(),
     let gate = Arc::new(Gate::open(&config, site)?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(cannot("start a runtime"))?.block_on(async {
-        let worker = Arc::new(Worker::new(Arc::new(config), gate, Some(account.into()))?);
+        let worker = Worker::new(Arc::new(config), gate, Some(account.into()))?;
         let daemon = std::io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from);
+        let is_for_files = daemon.as_ref().is_ok_and(super::files::is_greeted);
         let daemon =
             daemon.and_then(super::pool::asynchronous).map_err(cannot("reach the daemon"))?;
+        if is_for_files {
+            super::files::serve(worker, daemon).await;
+            return Ok(());
+        }
+        let worker = Arc::new(worker);
         let mut link = Link::<NumberedReply, NumberedRequest>::local(daemon, LARGEST);
         while let Some((number, request)) = link.recv().await {
             let (worker, replies) = (worker.clone(), link.sender().clone());

@@ -244,7 +244,10 @@ impl<'a> Downbeat<'a> {
                 Action::Tell { message: ToAgent::Stop, .. } => {
                     self.exit(id, Outcome::Stopped, grid)
                 }
-                Action::Tell { .. } | Action::PollSoon | Action::Unused { .. } => {}
+                Action::Tell { .. }
+                | Action::PollSoon
+                | Action::Chore(_)
+                | Action::Unused { .. } => {}
                 Action::Call(call) => self.call(id, call, grid),
             }
         }

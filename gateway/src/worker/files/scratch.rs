@@ -1,0 +1,130 @@
+//! Scratch directories: what is shown of them, and when they go.
+
+use std::collections::HashSet;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use downbeat_files::{FileError, FileResult, Found, Kind, resolve_inside, survey};
+use downbeat_schemas::agent::{ORDERS_FILE, SCRATCH_DIRECTORY};
+use downbeat_schemas::files::FilePath;
+use downbeat_schemas::{JobId, Moment, PlacementId, Size, Span, limits};
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+/// In a job's directory from the first input on, so that no sweep takes it for a finished one's.
+pub(super) const STAGED_FILE: &str = "staged.json";
+
+/// Tells inputs that a job has left alone from files that it wrote.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Staged {
+    /// Each of `files` was given this time, which no write by the job can give it.
+    stamp: Moment,
+    files: HashSet<FilePath>,
+}
+
+impl Staged {
+    pub fn stamp(directory: &Path, root: &Path, files: HashSet<FilePath>) -> io::Result<()> {
+        let stamp = Moment::from_secs(Moment::now().secs() - 600);
+        let time = SystemTime::UNIX_EPOCH + Duration::from_secs(stamp.secs().unsigned_abs());
+        files.iter().try_for_each(|file| File::open(root.join(file))?.set_modified(time))?;
+        fs::write(directory.join(STAGED_FILE), serde_json::to_vec(&Self { stamp, files })?)
+    }
+
+    pub fn read(directory: &Path) -> Self {
+        let json = fs::read(directory.join(STAGED_FILE)).unwrap_or_default();
+        serde_json::from_slice(&json).unwrap_or_default()
+    }
+
+    pub fn is_untouched(&self, file: &Found) -> bool {
+        self.files.contains(&file.path)
+            && file.source.metadata().is_ok_and(|it| it.mtime() == self.stamp.secs())
+    }
+}
+
+fn is_real_directory(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|it| it.is_dir())
+}
+
+pub(super) fn list(root: &Path, wanted: Option<FilePath>) -> FileResult<Vec<(FilePath, u64)>> {
+    if !is_real_directory(root) {
+        return Ok(vec![]);
+    }
+    let files =
+        survey(root, wanted.as_ref())?.found.into_iter().filter(|it| it.kind != Kind::Directory);
+    Ok(files.map(|file| (file.path.clone(), file.bytes())).collect())
+}
+
+pub(super) fn read(root: &Path, path: &FilePath, offset: u64, length: u64) -> FileResult<Bytes> {
+    if !is_real_directory(root) {
+        return Err(FileError::Missing("the job has no scratch directory".into()));
+    }
+    let (source, length) = (resolve_inside(root, path)?, length.min(limits::PIECE.bytes()));
+    let read = || {
+        let (mut file, mut bytes) = (File::open(source)?, Vec::with_capacity(length as usize));
+        file.seek(SeekFrom::Start(offset))?;
+        file.take(length).read_to_end(&mut bytes).map(|_| bytes.into())
+    };
+    read().map_err(FileError::cannot("read", path.as_ref()))
+}
+
+/// What cannot be removed now is left to a later sweep.
+pub(super) fn discard(directory: &Path) {
+    let scratch = directory.join(SCRATCH_DIRECTORY);
+    if fs::remove_dir_all(&scratch).is_err() && is_real_directory(&scratch) {
+        // Some tools leave directories that their owner may not write to.
+        for entry in
+            WalkDir::new(&scratch).into_iter().flatten().filter(|it| it.file_type().is_dir())
+        {
+            let _ = fs::set_permissions(entry.path(), Permissions::from_mode(0o700));
+        }
+        let _ = fs::remove_dir_all(&scratch);
+    }
+    let _ = fs::remove_file(directory.join(STAGED_FILE));
+    let _ = fs::remove_dir(directory);
+}
+
+/// Keeps the newest of the finished jobs' directories, as far as `quota` goes.
+pub(super) fn sweep(jobs: &Path, quota: Size, keep: Span) {
+    let mut finished: Vec<(SystemTime, PathBuf)> = fs::read_dir(jobs)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|it| finished(it.path()))
+        .collect();
+    finished.sort();
+    let mut used = 0;
+    for (since, directory) in finished.into_iter().rev() {
+        let is_old = since.elapsed().is_ok_and(|age| age > keep.duration());
+        let files = || {
+            WalkDir::new(&directory)
+                .into_iter()
+                .flatten()
+                .filter_map(|it| it.path().symlink_metadata().ok())
+        };
+        let with_it = (!is_old).then(|| used + files().map(|it| it.blocks() * 512).sum::<u64>());
+        match with_it.filter(|bytes| *bytes <= quota.bytes()) {
+            Some(bytes) => used = bytes,
+            None => discard(&directory),
+        }
+    }
+}
+
+/// A job's directory last changed when our own files were taken out of it.
+fn finished(directory: PathBuf) -> Option<(SystemTime, PathBuf)> {
+    let name = directory.file_name()?.to_str()?;
+    name.split('.').next()?.parse::<JobId>().ok()?;
+    name.rsplit('.').next()?.parse::<PlacementId>().ok()?;
+    let has = |name| directory.join(name).symlink_metadata().is_ok();
+    let is_finished = has(SCRATCH_DIRECTORY) && !has(STAGED_FILE) && !has(ORDERS_FILE);
+    let since = directory
+        .symlink_metadata()
+        .ok()
+        .filter(|it| it.is_dir() && is_finished)?
+        .modified()
+        .ok()?;
+    Some((since, directory))
+}
