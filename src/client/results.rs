@@ -49,8 +49,11 @@ impl Session {
         wait: bool,
         fetched: &mut Fetched,
     ) -> Result<JobStatus> {
-        let mut follower =
-            Follower::new(&self.client, id.clone(), Follow { wait, output: true, after: 0 });
+        let mut follower = Follower::new(
+            &self.client,
+            id.clone(),
+            Follow { wait, output: true, ..Follow::default() },
+        );
         let (mut logs, mut last) = ([None, None], None);
         while let Some(update) = follower.next().await? {
             let output = match update {

@@ -7,7 +7,7 @@ use downbeat_schemas::{Description, JobState, JobStatus, Moment};
 use miette::{Result, ensure};
 use serde_json::json;
 
-use crate::client::{Follower, Server, exit_code};
+use crate::client::{Server, base_of, exit_code};
 use crate::terminal::{Format, failure, note, note_end};
 use crate::{arrays, job_files};
 
@@ -47,6 +47,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Some(draft) => session.complete(draft).await?,
             None => without_past_deadlines(before.clone()),
         };
+        if let Some(file) = &args.file {
+            session.send_inputs(&mut description, base_of(file)).await?;
+        }
         if args.failed && !description.is_workflow() {
             arrays::keep_failed(session, &old.id, &mut description).await?;
         }
@@ -68,9 +71,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if !args.wait {
             return Ok(ExitCode::SUCCESS);
         }
-        let job = Follower::outcome(&session.client, job).await?;
+        let (job, fetched) = session.fetch(&job.id, ".".as_ref(), true).await?;
+        let has_all = fetched.tell(".".as_ref());
         note_end(&job);
-        Ok(exit_code(job.state == JobState::Done))
+        Ok(exit_code(has_all && job.state == JobState::Done))
     })
 }
 

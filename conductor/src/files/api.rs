@@ -1,5 +1,6 @@
 //! What users ask of the depot.
 
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,8 +15,8 @@ use downbeat_files::{
     FileError, FileResult, Manifest, Pattern, Piece, Sink, from_json, pack_stream,
 };
 use downbeat_identity::Peer;
-use downbeat_schemas::files::{Digest, FilePath, InputFile, Tree};
-use downbeat_schemas::{Moment, PlacementId, StepName, SubjobName, limits};
+use downbeat_schemas::files::{Digest, FilePath, InputFile, Results, Tree};
+use downbeat_schemas::{Moment, PlacementId, StepName, SubjobName, Ticket, limits};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Remote;
@@ -146,30 +147,62 @@ impl Conductor {
 
     async fn parts_of(&self, caller: &Peer, job: &str) -> Result<Vec<Ran>, ApiError> {
         let root = self.find(caller, job).await?;
-        let children: Vec<JobRecord> =
+        let mut records: Vec<JobRecord> =
             self.store.children(&root.job.ticket).await.map_err(unavailable)?;
-        let mut parts = vec![];
-        for JobRecord { job, kin, .. } in children.iter().chain([&root]) {
-            for member in job.members() {
-                let has_run = |part: &&downbeat_coalloc::job::Placed| {
-                    part.started.is_some() || part.results.is_some()
-                };
-                let Some(placed) = member.part.as_ref().filter(has_run) else { continue };
-                let part = PlacementId { ticket: job.ticket.clone(), serial: placed.serial };
-                parts.push(Ran {
-                    remote: self.remote(caller, Origin { site: placed.site.clone(), part }),
-                    step: kin.as_ref().and_then(|kin| kin.step.clone()),
-                    subjob: member.name.clone(),
-                    results: placed
-                        .results
-                        .as_ref()
-                        .map(|it| (it.receipt.tree.clone(), it.kept_until)),
-                    has_ended: placed.ended.is_some(),
-                });
+        if root.job.steps.is_some() {
+            records = of_latest_takes(&root.job.ticket, records);
+        }
+        let (mut parts, mut seen) = (vec![], HashSet::new());
+        let mut add =
+            |record: &JobRecord, origin: Origin, subjob, results: Option<&Results>, has_ended| {
+                if seen.insert(origin.part.clone()) {
+                    parts.push(Ran {
+                        remote: self.remote(caller, origin),
+                        step: record.kin.as_ref().and_then(|kin| kin.step.clone()),
+                        subjob,
+                        results: results.map(|it| (it.receipt.tree.clone(), it.kept_until)),
+                        has_ended,
+                    });
+                }
+            };
+        let origin_of = |Results { receipt, .. }: &Results| Origin {
+            site: receipt.site.clone(),
+            part: receipt.placement.clone(),
+        };
+        for record in records.iter().chain([&root]) {
+            for member in record.job.members() {
+                let Some(placed) = &member.part else { continue };
+                let part = PlacementId { ticket: record.job.ticket.clone(), serial: placed.serial };
+                let started = placed.started.map(|_| Origin { site: placed.site.clone(), part });
+                let results = placed.results.as_deref();
+                if let Some(origin) = results.map(origin_of).or(started) {
+                    add(record, origin, member.name.clone(), results, placed.ended.is_some());
+                }
             }
+        }
+        // An array that was done in an earlier job has only its results here.
+        for record in &records {
+            let step = record.kin.as_ref().and_then(|kin| kin.step.as_ref());
+            let Some(name) = step.and_then(|it| it.as_str().parse::<SubjobName>().ok()) else {
+                continue;
+            };
+            record
+                .results()
+                .for_each(|it| add(record, origin_of(it), name.clone(), Some(it), true));
         }
         Ok(parts)
     }
+}
+
+/// A step that has run again counts once, with its own children.
+fn of_latest_takes(workflow: &Ticket, children: Vec<JobRecord>) -> Vec<JobRecord> {
+    let parent = |record: &JobRecord| record.kin.as_ref().map(|kin| kin.parent.clone());
+    let (steps, mut below): (Vec<_>, Vec<_>) =
+        children.into_iter().partition(|it| parent(it).as_ref() == Some(workflow));
+    let latest = BTreeMap::from_iter(crate::workflow::latest(workflow, steps));
+    let tickets: HashSet<&Ticket> = latest.values().map(|it| &it.job.ticket).collect();
+    below.retain(|it| parent(it).is_some_and(|parent| tickets.contains(&parent)));
+    latest.into_values().chain(below).collect()
 }
 
 async fn list(parts: impl AsRef<[Ran]>, query: &FileQuery) -> FileResult<Vec<FileInfo>> {
