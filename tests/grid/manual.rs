@@ -1,4 +1,4 @@
-//! The examples of the README and of the API's page.
+//! The examples of the README, the guide and the API's page.
 
 use std::path::Path;
 
@@ -41,4 +41,15 @@ fn with_curl_the_api_lists_jobs() {
     assert!(
         shell(&grid.user, blocks(include_str!("../../docs/api.md"), "sh")[0]).contains(&job.id)
     );
+}
+
+#[test]
+fn the_guide_runs_as_written() {
+    let grid = Grid::empty();
+    let printed = grid.user.sh(&blocks(include_str!("../../docs/guide.md"), "sh").concat()).text();
+    for result in
+        ["\n1\n2\n3\n", "\n7\n", "the is in 2", "dog is in 1", "2 the\n", "2 lines\n", "CORE-HOURS"]
+    {
+        assert!(printed.contains(result), "{result:?} is not in:\n{printed}");
+    }
 }
