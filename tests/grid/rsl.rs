@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use downbeat_schemas::JobState;
 use downbeat_schemas::SubjobState::{Queued, Ready};
 
 use crate::harness::{Grid, Job, User};
@@ -19,10 +18,10 @@ fn submit(user: &User, text: &str) -> Job {
 
 #[test]
 fn three_parts_start_together_on_three_sites() {
-    let grid = Grid::compass_with_quiet_west(1);
+    let grid = Grid::compass(1);
     let (ran, gate) = (grid.trace(), grid.gate());
-    let blocker = grid.user.submit(serde_json::json!({"command": gate.wait(), "site": "west"}));
-    blocker.reaches(JobState::Running);
+    let late = serde_json::json!({"per_site": {"west": {"setup": gate.wait()}}});
+    grid.user.set_profile(&late.to_string());
     let note = ran.note("$DOWNBEAT_RANK/$DOWNBEAT_SIZE $DOWNBEAT_SUBJOB $DOWNBEAT_SITE");
     let by_address = format!("{}/jobmanager-fork", grid["south"].url.authority());
     let text = format!(
