@@ -171,21 +171,21 @@ fn assert_two_on_each_of_two_nodes(hosts: &[String]) {
 #[ignore = "needs Slurm"]
 fn real_slurm_runs_a_pbs_script() {
     let script = "#PBS -q workq -l nodes=2:ppn=2,walltime=2:00 -o log\n\
-                  cd $PBS_O_WORKDIR; test $SLURM_JOB_NUM_NODES = $PBS_NUM_NODES; cat $PBS_NODEFILE";
+                  cd \"$PBS_O_WORKDIR\"; test $SLURM_JOB_NUM_NODES = $PBS_NUM_NODES; cat $PBS_NODEFILE";
     assert_two_on_each_of_two_nodes(&on_real(&Cluster::new(SLURM), script));
 }
 
 #[test]
 #[ignore = "needs Slurm"]
 fn real_slurm_keeps_its_own_srun() {
-    let script = "#SBATCH -N2 -n4 -t2 -o log\ncd $SLURM_SUBMIT_DIR; srun printenv SLURMD_NODENAME";
+    let script = "#SBATCH -N2 -n4 -t2 -o log\ncd \"$SLURM_SUBMIT_DIR\"; srun printenv SLURMD_NODENAME";
     assert_two_on_each_of_two_nodes(&on_real(&Cluster::new(SLURM), script));
 }
 
 #[test]
 #[ignore = "needs OAR"]
 fn real_oar_runs_a_slurm_script() {
-    let script = "#SBATCH --nodes=2 --ntasks-per-node=2 --time=2:00 --output=log\ncd $SLURM_SUBMIT_DIR\n\
+    let script = "#SBATCH --nodes=2 --ntasks-per-node=2 --time=2:00 --output=log\ncd \"$SLURM_SUBMIT_DIR\"\n\
                   test $SLURM_NTASKS = 4; test $SLURM_JOB_NODELIST = $(uniq $OAR_NODEFILE | paste -sd,)\n\
                   cat $OAR_NODEFILE";
     assert_two_on_each_of_two_nodes(&on_real(&Cluster::new(OAR), script));
