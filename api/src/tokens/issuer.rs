@@ -1,5 +1,6 @@
 //! One issuer's keys. They are kept on disk, so that its tokens are still taken while it is down.
 
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
 use std::time::Duration;
@@ -153,8 +154,6 @@ impl Issuer {
     }
 
     fn save(&self, record: &Record) -> io::Result<()> {
-        use std::os::unix::fs::DirBuilderExt;
-
         let draft = self.file.with_extension("new");
         let directory = self.file.parent().unwrap_or(&self.file);
         fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;

@@ -24,10 +24,11 @@ use commit::Round;
 use downbeat_api::{Guest, LinkSender, ServerUrl};
 use downbeat_coalloc::contention::Contention;
 use downbeat_coalloc::part::{Event, Part, Rules};
+use downbeat_identity::Peer;
 use downbeat_schemas::agent::{Contact, Secret, ToAgent};
 use downbeat_schemas::batch::{BatchError, BatchJob, BatchState, ListedJob, Slots, Tag};
 use downbeat_schemas::link::{Cursor, Epoch, Instruction, Share};
-use downbeat_schemas::{Capacity, Moment, Needs, PlacementId, Span, Subject};
+use downbeat_schemas::{Capacity, Moment, Needs, PlacementId, SiteView, Span, Subject};
 
 use downbeat_store::{AttemptKey, Store, StoreError};
 use instructions::{Feed, Follower};
@@ -90,8 +91,8 @@ enum Input {
         guest: Guest,
     },
     View {
-        caller: Box<downbeat_identity::Peer>,
-        reply: oneshot::Sender<Option<downbeat_schemas::SiteView>>,
+        caller: Box<Peer>,
+        reply: oneshot::Sender<Option<SiteView>>,
     },
     /// The relay asks for a part. Dropping `reply` says that there is none.
     LivePart {

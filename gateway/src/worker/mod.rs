@@ -124,6 +124,10 @@ impl Worker {
                     self.gate.admit(&submission.sender, &submission.placement, submission.arrived);
                 let admitted =
                     admitted.map_err(|refusal| BatchError::Refused(refusal.to_string()))?;
+                let queue = admitted.needs.queue.as_ref().unwrap_or(&submission.booking.queue);
+                if !self.config.is_open_to(queue, &admitted.groups) {
+                    return Err(BatchError::Refused(Refusal::Queue(queue.clone()).to_string()));
+                }
                 match submission.placement.share.purpose {
                     Purpose::Reserve(window) => self.reserve(*submission, admitted, window).await,
                     _ => self.submit(*submission, admitted).await.map(Reply::Submitted),
@@ -201,9 +205,6 @@ impl Worker {
         let Submission { name, booking, slots, gatekeeper, secret, .. } = submission;
         self.check_account(admitted.account.clone(), &admitted)?;
         let queue = admitted.needs.queue.clone().unwrap_or(booking.queue);
-        if !self.config.is_open_to(&queue, &admitted.groups) {
-            return Err(BatchError::Refused(Refusal::Queue(queue).to_string()));
-        }
         let agent = self.config.queues.get(&queue).and_then(|queue| queue.agent.as_ref());
         let agent = agent.or(self.config.agent.as_ref()).unwrap_or(&self.this_program);
         let directory = JobDirectory::new(&self.jobs, &name);

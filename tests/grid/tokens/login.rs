@@ -1,6 +1,7 @@
 //! `downbeat login`, token discovery, and the demo's issuer.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use downbeat_identity::{Jwt, sha256};
@@ -99,8 +100,6 @@ fn an_authorization_code_is_good_once_and_only_with_its_verifier() {
 
 #[test]
 fn tokens_are_found_in_the_standard_order() {
-    use std::os::unix::fs::PermissionsExt;
-
     let (grid, provider) = (Grid::empty(), Provider::start());
     let token = |sub| provider.token(json!({"sub": sub}));
     let usual = grid.user.home.join(format!("bt_u{}", nix::unistd::geteuid()));
