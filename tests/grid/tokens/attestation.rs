@@ -1,5 +1,7 @@
 //! Jobs that a server signs for its users.
 
+use std::fs;
+
 use downbeat_identity::sign;
 use downbeat_schemas::{Attestation, JobState, Mandate, Moment};
 use serde_json::json;
@@ -29,6 +31,8 @@ fn a_job_outlives_its_token() {
     let later = bearer(&grid.user, &provider.token(json!({"scope": "compute.read"})));
     later.downbeat(&["wait", id]).exits(0);
     assert_eq!(later.downbeat(&["logs", id]).text(), "kept\n");
+    later.downbeat(&["get", id, "--to", "fetched"]).exits(0);
+    assert_eq!(fs::read_to_string(later.home.join("fetched/result")).unwrap(), "kept\n");
     bearer(&grid.user, &token).downbeat(&["logs", id]).is_refused("run `downbeat login`");
 }
 
@@ -102,7 +106,14 @@ fn a_job_file_is_submitted_once_however_often_it_is_sent() {
     assert_eq!(done(calls().get("/v1/jobs")).as_array().unwrap().len(), 2);
     refused(calls().post("/v1/jobs", "command: a\nwaltime: 1h"), 400, "line 2, column 1");
     refused(calls().post("/v1/jobs", "command: a\nsite: nowhere"), 400, "nowhere");
-    let job = done(calls().post("/v1/jobs", r#"{"command": ["echo", "json"]}"#));
+    refused(calls().post("/v1/jobs", "command: a\ninputs: [/etc/passwd]"), 400, "was not sent");
+    let input = done(
+        calls()
+            .with("content-type", "application/octet-stream")
+            .post("/v1/files?name=text", "json\n"),
+    );
+    let file = json!({"command": ["cat", "text"], "inputs": [input]});
+    let job = done(calls().post("/v1/jobs", &file.to_string()));
     let job = grid.user.job(job["id"].as_str().unwrap());
     assert_eq!(job.succeeds().attester, Some(Grid::subject(BROKER)));
     assert_eq!(job.logs(), "json\n");
@@ -123,6 +134,12 @@ fn the_command_line_needs_no_certificate() {
     blocker.open();
     job.command(&["wait"]).exits(0);
     assert_eq!(job.logs(), "new\n");
+
+    // More than a connection may send before it has authenticated.
+    fs::write(user.home.join("data"), vec![7; 1 << 20]).unwrap();
+    let job = user.submit(json!({"command": "wc -c < data", "inputs": ["data"]}));
+    job.command(&["wait"]).exits(0);
+    assert_eq!(job.logs(), "1048576\n");
 
     let step = |name, after: &[&str]| json!({"name": name, "after": after, "command": "true"});
     let workflow = user.submit(json!({"steps": [step("a", &[]), step("b", &["a"])]}));
