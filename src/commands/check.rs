@@ -37,7 +37,7 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         let table =
             Table::new(headings, job.subjobs.iter().map(|subjob| row(job, subjob, language)));
         let tasks =
-            job.array.as_ref().map(|array| format!(": {} tasks, each of them", array.tasks()));
+            job.array.as_ref().map(|array| format!(", with {} tasks like this:", array.tasks()));
         format!("{} is valid{}\n\n{table}", escaped(args.file.display()), or_blank(tasks))
     })?;
     Ok(ExitCode::SUCCESS)
