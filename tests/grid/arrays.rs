@@ -107,6 +107,18 @@ fn walltime_is_per_task_and_allocations_are_replaced_at_the_queues_limit() {
 }
 
 #[test]
+fn a_task_past_its_memory_fails_alone() {
+    let grid = Grid::of([Site::fork("north", 2)]);
+    let gate = grid.gate();
+    let hog = "x=$(head -c 60000000 /dev/zero | tr '\\0' x)";
+    let command = format!("[ $DOWNBEAT_TASK = 1 ] || {hog}; {}", gate.wait());
+    let job = grid.user.submit(json!({"command": command, "array": "1-2", "memory": "16MiB"}));
+    job.until(|it| it.array.as_ref().is_some_and(|array| array.failed == 1));
+    gate.open();
+    job.fails(&["1 of 2 tasks failed; task 2: out of memory"]);
+}
+
+#[test]
 fn an_idle_allocation_is_given_back_and_a_cancelled_array_can_go_on() {
     let grid = Grid::of([Site::fork("north", 1), Site::fork("south", 1)]);
     let (ran, gate) = (grid.trace(), grid.gate());

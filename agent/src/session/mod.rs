@@ -275,14 +275,13 @@ impl Session {
             {
                 metering.meter.reaped(cpu, peak);
             }
-            if self.tasks.as_mut().is_some_and(|tasks| tasks.on_exit(pid, status, peak)) {
+            let spiked = self.memory.as_ref().is_some_and(|(gauge, _)| gauge.exceeded_at(peak));
+            if self.tasks.as_mut().is_some_and(|tasks| tasks.on_exit(pid, status, spiked)) {
                 continue;
             }
             if let Some(rank) = self.ranks.remove(&pid) {
                 self.departed.insert(rank, pid);
-                if self.supervisor.is_running()
-                    && self.memory.as_ref().is_some_and(|(gauge, _)| gauge.exceeded_at(peak))
-                {
+                if self.supervisor.is_running() && spiked {
                     self.events.push_back(Event::Failed(Outcome::OutOfMemory));
                 }
                 if status.success() {
@@ -306,6 +305,7 @@ impl Session {
     fn watch_memory(&mut self) {
         let subjob = &self.orders.subjob;
         let shares = match subjob.launch {
+            _ if self.tasks.is_some() => 1,
             Launch::Each => self.plan.here.processes,
             Launch::Once => subjob.count,
         };
@@ -316,7 +316,9 @@ impl Session {
     fn sample_memory(&mut self) {
         let Some((gauge, due)) = &mut self.memory else { return };
         let begun = self.clock.now();
-        if gauge.exceeded_now(self.launchers.groups()) {
+        if let Some(tasks) = &mut self.tasks {
+            tasks.limit_memory(gauge, family::descendants(self.launchers.groups()));
+        } else if gauge.exceeded_now(self.launchers.groups()) {
             self.events.push_back(Event::Failed(Outcome::OutOfMemory));
         }
         // On a crowded node, sampling backs off towards a fiftieth of one core.

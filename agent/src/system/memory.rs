@@ -21,7 +21,11 @@ impl MemoryGauge {
     }
 
     pub fn exceeded_now(&mut self, spared: &HashSet<Pid>) -> bool {
-        let resident: Vec<(Pid, Size)> = family::descendants(spared)
+        self.exceeded_among(&family::descendants(spared))
+    }
+
+    pub fn exceeded_among(&mut self, processes: &[Process]) -> bool {
+        let resident: Vec<(Pid, Size)> = processes
             .iter()
             .map(|process| {
                 let status = read(process.pid, "status");

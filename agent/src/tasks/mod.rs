@@ -11,7 +11,7 @@ use std::process::ExitStatus;
 use backlog::Backlog;
 use downbeat_schemas::agent::{ArrayOrders, Orders};
 use downbeat_schemas::array::{Lease, Tally};
-use downbeat_schemas::{Moment, Outcome, Output, Size, Span};
+use downbeat_schemas::{Moment, Outcome, Output, Span};
 use launch::Launcher;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -19,6 +19,7 @@ use tokio::sync::mpsc;
 
 use crate::clock::Stopwatch;
 use crate::program::Program;
+use crate::system::family::Process;
 use crate::system::memory::MemoryGauge;
 
 /// From `TERM` to `KILL`, for a task past a limit.
@@ -59,8 +60,6 @@ pub struct Runner {
     backlog: Backlog,
     launcher: Launcher,
     walltime: Span,
-    /// Of each process.
-    memory: Option<Size>,
     clock: Stopwatch,
     sink: mpsc::Sender<Output>,
     free_slots: Vec<u32>,
@@ -86,10 +85,6 @@ impl Runner {
             backlog: Backlog::new(slots, last_start, clock.now()),
             launcher: Launcher::new(program, orders, array, slots)?,
             walltime: array.walltime,
-            memory: orders
-                .subjob
-                .memory
-                .map(|slot| Size::from_bytes(slot.bytes() / u64::from(array.processes.max(1)))),
             clock,
             sink,
             free_slots: (0..slots).rev().collect(),
@@ -117,17 +112,34 @@ impl Runner {
         }
     }
 
+    /// Ends each task that holds more than its slot's memory. `family` has parents first.
+    pub fn limit_memory(&mut self, gauge: &mut MemoryGauge, family: Vec<Process>) {
+        let mut slot_of: HashMap<Pid, u32> =
+            self.seats.iter().map(|(pid, it)| (*pid, it.0)).collect();
+        let mut by_slot: HashMap<u32, Vec<Process>> = HashMap::new();
+        for process in family {
+            let kin = [process.pid, process.parent, process.group];
+            if let Some(slot) = kin.iter().find_map(|pid| slot_of.get(pid)).copied() {
+                slot_of.insert(process.pid, slot);
+                by_slot.entry(slot).or_default().push(process);
+            }
+        }
+        for (slot, task) in &mut self.running {
+            if by_slot.get(slot).is_some_and(|processes| gauge.exceeded_among(processes)) {
+                task.stop(Outcome::OutOfMemory, self.clock.now());
+            }
+        }
+    }
+
     /// Whether `pid` was a task.
-    pub fn on_exit(&mut self, pid: Pid, status: ExitStatus, peak: Size) -> bool {
+    pub fn on_exit(&mut self, pid: Pid, status: ExitStatus, is_out_of_memory: bool) -> bool {
         let Some((slot, rank)) = self.seats.remove(&pid) else { return false };
         let now = self.clock.now();
         if killpg(pid, None).is_ok() {
             self.lingering.push_back((now + DRAIN, pid));
         }
         let own = match (status.code(), status.signal()) {
-            _ if self.memory.is_some_and(|it| MemoryGauge::new(it).exceeded_at(peak)) => {
-                Outcome::OutOfMemory
-            }
+            _ if is_out_of_memory => Outcome::OutOfMemory,
             (Some(0), _) => Outcome::Succeeded,
             (_, Some(signal)) => Outcome::Signalled { rank, signal: signal as u8 },
             (code, _) => Outcome::Exited { rank, code: code.unwrap_or(1) as u8 },
