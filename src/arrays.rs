@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use downbeat_files::{Kind, find_local};
 use downbeat_schemas::array::{Array, Indices, Table, placeholder};
-use downbeat_schemas::files::FilePath;
+use downbeat_schemas::files::{FilePath, InputFile};
 use downbeat_schemas::workflow::Graph;
 use downbeat_schemas::{Command, Description, JobId, limits};
 use miette::{Result, ensure, miette};
@@ -55,14 +56,17 @@ fn count_rows(job: &mut Description, base: &Path, is_made: impl Fn(&str) -> bool
         return Ok(());
     };
     let path: FilePath = name.parse().map_err(failure)?;
-    let local = subjob.inputs.iter().filter(|input| input.is_unread()).find_map(|input| {
-        let inside = Path::new(name).strip_prefix(input.name()?).ok()?;
-        let is_passed = input.local_path().is_some_and(|it| is_made(it.as_str()));
-        let from = input.from.to_string();
-        let home = from.strip_prefix("~/").zip(std::env::home_dir());
-        let root = home.map_or_else(|| base.join(&from), |(inside, home)| home.join(inside));
-        (!is_passed).then(|| root.join(inside).components().collect::<std::path::PathBuf>())
-    });
+    let is_local = |input: &&InputFile| {
+        input.is_unread()
+            && input.name().is_some_and(|name| name.covers(&path))
+            && !input.local_path().is_some_and(|it| is_made(it.as_str()))
+    };
+    let locate = |input: &InputFile| {
+        let found = find_local(base, input).map_err(|why| failure(format!("`array`: {why}")))?;
+        let file = found.into_iter().find(|it| it.path == path && it.kind != Kind::Directory);
+        file.map(|it| it.source).ok_or_else(|| failure(format!("`array`: there is no file {path}")))
+    };
+    let local = subjob.inputs.iter().rfind(is_local).map(locate).transpose()?;
     let Some(local) = local else {
         ensure!(
             array.range.is_some(),
@@ -71,7 +75,7 @@ fn count_rows(job: &mut Description, base: &Path, is_made: impl Fn(&str) -> bool
         );
         return Ok(());
     };
-    let bad = |problem: &dyn std::fmt::Display| failure(format!("{}: {problem}", local.display()));
+    let bad = |problem: &dyn std::fmt::Display| failure(format!("{path}: {problem}"));
     let table =
         Table::read(contents(&local).map_err(|it| bad(&it))?, layout).map_err(|it| bad(&it))?;
     warn_of_placeholders(&subjob.command, table.columns());
@@ -85,9 +89,6 @@ fn count_rows(job: &mut Description, base: &Path, is_made: impl Fn(&str) -> bool
 }
 
 fn contents(path: &Path) -> io::Result<Vec<u8>> {
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("it is read twice, so it must be a regular file"));
-    }
     let mut bytes = vec![];
     File::open(path)?.take(limits::TABLE.bytes() + 1).read_to_end(&mut bytes)?;
     match bytes.len() as u64 > limits::TABLE.bytes() {

@@ -2,7 +2,7 @@
 
 use downbeat_coalloc::array::{Fault, Offer, Request, Sweep};
 use downbeat_coalloc::job::Job;
-use downbeat_schemas::{Description, JobState, Needs, Queue, SiteName, Subjob};
+use downbeat_schemas::{Description, JobState, Needs, Outcome, Queue, SiteName, Subjob};
 
 use crate::matching::{is_closed, largest};
 use crate::{Case, Site, Sites};
@@ -27,7 +27,9 @@ pub(crate) fn describe(array: &Description, request: &Request) -> Description {
 
 /// Whether the outputs of the tasks that ran in an allocation are safe.
 pub(crate) fn has_delivered(allocation: &Job) -> bool {
-    allocation.state() == JobState::Done
+    let mut parts = allocation.members().iter().filter_map(|it| it.part.as_ref()?.ended.as_ref());
+    let is_partial = parts.any(|(_, it)| matches!(it.outcome, Outcome::OutputFailed { .. }));
+    allocation.state() == JobState::Done || (allocation.results().next().is_some() && !is_partial)
 }
 
 pub(crate) struct Prospects {

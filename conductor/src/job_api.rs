@@ -83,7 +83,7 @@ impl JobApi for Conductor {
         let is_workflow = record.job.steps.is_some();
         let steps = if is_workflow { self.steps(&record.job).await? } else { vec![] };
         let mut status = self.statuses(vec![record]).await?.pop().ok_or_else(|| no_such(job))?;
-        if status.subjobs.is_empty() && status.state.is_final() {
+        if (status.subjobs.is_empty() || status.array.is_some()) && status.state.is_final() {
             let of_children = self.files().results(caller, status.id.as_str()).await?;
             status.results_until = of_children.iter().map(|part| part.kept_until).min();
         }

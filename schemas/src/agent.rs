@@ -74,6 +74,8 @@ pub struct ArrayOrders {
     pub walltime: Span,
     /// Of each task. They share its slot.
     pub processes: u32,
+    /// Of each task. The subjob has those of the whole allocation.
+    pub outputs: Vec<crate::files::OutputFile>,
 }
 
 /// How an agent reaches its gatekeeper.

@@ -36,7 +36,7 @@ impl Session {
         let mut fetched = Fetched::default();
         let job = self.fetch_logs(id, target, wait, &mut fetched).await?;
         // Steps and allocations have outputs of their own.
-        if job.results_until.is_some() || job.subjobs.is_empty() {
+        if job.results_until.is_some() || job.subjobs.is_empty() || job.array.is_some() {
             self.fetch_outputs(id, target, &mut fetched).await?;
         }
         Ok((job, fetched))

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::harness::systems::SLURM;
 use crate::harness::{BROKER, Cluster, Grid, HandBroker, Site, assert_says, mandate, processes};
+use crate::manual::{blocks, shell};
 
 fn numbers(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<u32> {
     let mut numbers: Vec<u32> = lines.into_iter().map(|it| it.as_ref().parse().unwrap()).collect();
@@ -172,6 +173,76 @@ fn the_tasks_of_a_lost_lease_run_again_only_within_retries() {
         assert_eq!(numbers(ran.lines()), expected);
         grid.becomes_idle();
     }
+}
+
+#[test]
+fn a_tables_values_stay_text() {
+    let grid = Grid::compass(1);
+    let table = "\u{feff}Name;the value\r\na b;$(echo no)\r\n\r\n\"c;\"\"d\";`x` *\r\nlast;007\r\n";
+    fs::write(grid.user.home.join("t.csv"), table).unwrap();
+    let run = |arguments: &[&str]| {
+        let printed = grid.user.downbeat(&[&["run"], arguments].concat()).text();
+        let mut lines: Vec<String> = printed.lines().map(Into::into).collect();
+        lines.sort();
+        lines
+    };
+    let expected = ["1|a b|$(echo no)", "2|c;\"d|`x` *", "3|last|007"];
+    let whole = ["--table=t.csv", "--", "printf", "%s|%s|%s\n", "{task}", "{name}", "{the_value}"];
+    assert_eq!(run(&whole), expected);
+    let line = "echo \"$DOWNBEAT_TASK|$Name|$the_value\"";
+    assert_eq!(run(&["--table=t.csv", "--array=2-3", "--", "sh", "-c", line]), expected[1..]);
+    assert_eq!(run(&["--lines=t.csv", "--array=2-2", "--", "echo", "{line}"]), ["a b;$(echo no)"]);
+
+    let refused =
+        |options: &[&str]| grid.user.downbeat(&[&["run"], options, &["--", "true"]].concat());
+    refused(&["--table=t.csv", "--array=1-4"]).is_refused("it has 3 tasks");
+    fs::write(grid.user.home.join("t.csv"), "a,b\n1,2\n3\n").unwrap();
+    refused(&["--table=t.csv"]).is_refused("t.csv: line 3");
+}
+
+#[test]
+fn each_task_has_its_own_outputs() {
+    let grid = Grid::of([Site::fork("north", 2), Site::fork("south", 1)]);
+    fs::write(grid.user.home.join("in.txt"), "in ").unwrap();
+    let command = "n=$DOWNBEAT_TASK; (cat in.txt; echo $n) > result; echo $n > same.log; \
+                   [ $n = 3 ] || echo $n > out-$n.txt";
+    let outputs = ["result", "out-{task}.txt", "*.log"];
+    let job = json!({"command": command, "array": "1-6", "inputs": ["in.txt"], "outputs": outputs});
+    let job = grid.user.submit(job);
+    job.fails(&["1 of 6 tasks failed; task 3: output `out-{task}.txt` is missing"]);
+    job.command(&["get", "--to", "got"]).exits(0);
+    let read = |script: &str| shell(&grid.user, &format!("cd got; {script}"));
+    assert_eq!(read("cat task-*/result failed-3/result"), "in 1\nin 2\nin 4\nin 5\nin 6\nin 3\n");
+    assert_eq!(numbers(read("cat out-*.txt").lines()), [1, 2, 4, 5, 6]);
+    assert_eq!(numbers(read("find . -name same.log | xargs cat").lines()), [1, 2, 3, 4, 5, 6]);
+    assert_eq!(read("find . -name in.txt"), "");
+}
+
+#[test]
+fn an_array_is_a_step_between_others() {
+    let grid = Grid::compass(1);
+    let job = grid.user.submit(json!({"steps": [
+        {"name": "list", "command": "seq 11 15 > list", "outputs": ["list"]},
+        {
+            "name": "map", "array": {"lines": "list", "range": "1-5"},
+            "command": "echo $line > part-$DOWNBEAT_TASK; echo 1$line > named",
+            "outputs": ["part-{task}", "named"],
+        },
+        {"name": "sum", "command": "cat part-* task-*/named", "inputs": ["part-*", "named"]},
+    ]}));
+    job.succeeds();
+    assert_eq!(numbers(job.logs().lines()), Vec::from_iter((11..=15).chain(111..=115)));
+}
+
+#[test]
+fn the_examples_of_the_manual_run() {
+    let grid = Grid::compass(2);
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
+    shell(&grid.user, &format!("cp -r '{examples}' ."));
+    let printed = shell(&grid.user, blocks(include_str!("../../docs/arrays.md"), "sh")[0]);
+    assert!(printed.contains("task 100 at ") && printed.contains("beta\n"), "{printed}");
+    let owed = shell(&grid.user, "find . -name owed-2.txt | xargs cat");
+    assert_eq!(owed, "Smith, Jones & Co owes 2812.16\n");
 }
 
 /// Starts allocation `number` and leases it `tasks`, once. Gives how it ends.

@@ -19,7 +19,8 @@ impl Session {
     pub(super) fn start_tasks(&mut self, program: Program, array: &ArrayOrders) {
         let (sink, output) = mpsc::channel(OUTPUT_BACKLOG);
         let slots = self.plan.here.processes;
-        match Runner::new(program, (&self.orders, array), slots, sink, self.clock) {
+        match Runner::new(program, (&self.orders, array, &self.directory), slots, sink, self.clock)
+        {
             Ok(runner) => {
                 (self.tasks, self.output) = (Some(runner), Some(output));
                 self.events.push_front(Event::Started { processes: 1, failure: None });

@@ -2,14 +2,16 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::path::Path;
 
-use downbeat_schemas::agent::{ArrayOrders, Orders};
+use downbeat_schemas::agent::{ArrayOrders, Orders, SCRATCH_DIRECTORY};
 use downbeat_schemas::array::{Indices, Table, placeholder};
 use downbeat_schemas::{Command, Outcome, Output, Stream};
 use nix::sched::{sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 use tokio::sync::mpsc;
 
+use super::workspace::Workspace;
 use crate::output::Source;
 use crate::program::{Binding, GPU_VARIABLE, Program, THIS_THREAD, raise_descriptor_limit};
 use crate::system::spawn::{Environment, Spawn, pipes};
@@ -22,22 +24,31 @@ pub struct Launcher {
     indices: Indices,
     table: Option<Table>,
     binding: Binding,
+    workspace: Workspace,
 }
 
 fn cannot_start(detail: String) -> Outcome {
     Outcome::CannotStart { detail, code: 1 }
 }
 
+fn unwritable(error: io::Error) -> Outcome {
+    Outcome::SiteFailure { detail: format!("cannot make a task's directory: {error}") }
+}
+
 impl Launcher {
     pub fn new(
         mut program: Program,
         orders: &Orders,
-        ArrayOrders { array, processes, .. }: &ArrayOrders,
+        ArrayOrders { array, processes, outputs, .. }: &ArrayOrders,
+        job_directory: &Path,
         slots: u32,
     ) -> Result<Self, Outcome> {
         let indices = array.range.clone().ok_or_else(|| cannot_start("it has no tasks".into()))?;
+        let chosen = orders.subjob.directory.as_deref().map(downbeat_files::at_site).transpose();
+        let chosen = chosen.map_err(|why| cannot_start(why.to_string()))?;
+        let shared = chosen.clone().unwrap_or_else(|| job_directory.join(SCRATCH_DIRECTORY));
         let read = |(path, layout): (&str, _)| {
-            let bytes = std::fs::read(path).map_err(|error| error.to_string());
+            let bytes = std::fs::read(shared.join(path)).map_err(|error| error.to_string());
             let table = bytes.and_then(|it| Table::read(it, layout).map_err(|it| it.to_string()));
             table.map_err(|why| cannot_start(format!("cannot read {path}: {why}")))
         };
@@ -51,6 +62,7 @@ impl Launcher {
             indices,
             table: array.file().map(read).transpose()?,
             binding: Binding::new(orders, slots),
+            workspace: Workspace::new(shared, chosen.is_none(), outputs).map_err(unwritable)?,
         })
     }
 
@@ -82,7 +94,8 @@ impl Launcher {
             values.iter().rev().find(|(known, _)| *known == name).map(|(_, value)| value.clone())
         };
 
-        let mut start_all = || {
+        let start_all = |own: Option<&Path>| {
+            variables.extend(own.map(|directory| ("PWD".into(), directory.into())));
             for rank in 0..self.processes {
                 let names = ["DOWNBEAT_RANK", "DOWNBEAT_LOCAL_RANK"];
                 variables.extend(names.map(|name| (name.into(), rank.to_string().into())));
@@ -96,7 +109,16 @@ impl Launcher {
             }
             Ok(())
         };
-        start_all().map_err(|error| self.program.explain(&error))
+        let started = self.workspace.enter(index, start_all).map_err(unwritable)?;
+        started.map_err(|error| self.program.explain(&error))
+    }
+
+    /// How a task has fared, once its outputs have been looked for.
+    pub fn finish(&self, task: u32, outcome: Outcome) -> Outcome {
+        match self.indices.at(task) {
+            Some(index) => self.workspace.leave(index, outcome),
+            None => outcome,
+        }
     }
 
     fn start_in_slot(&self, spawn: &Spawn, slot: u32) -> io::Result<Pid> {

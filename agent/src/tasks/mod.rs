@@ -2,10 +2,12 @@
 
 mod backlog;
 mod launch;
+mod workspace;
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 
 use backlog::Backlog;
@@ -75,7 +77,7 @@ pub struct Runner {
 impl Runner {
     pub fn new(
         program: Program,
-        (orders, array): (&Orders, &ArrayOrders),
+        (orders, array, directory): (&Orders, &ArrayOrders, &Path),
         slots: u32,
         sink: mpsc::Sender<Output>,
         clock: Stopwatch,
@@ -83,7 +85,7 @@ impl Runner {
         let last_start = Moment::EPOCH + (orders.walltime - array.walltime);
         Ok(Self {
             backlog: Backlog::new(slots, last_start, clock.now()),
-            launcher: Launcher::new(program, orders, array, slots)?,
+            launcher: Launcher::new(program, orders, array, directory, slots)?,
             walltime: array.walltime,
             clock,
             sink,
@@ -172,7 +174,8 @@ impl Runner {
         }
         let (Running { task, since, fault, .. }, now) = (entry.remove(), self.clock.now());
         self.free_slots.push(slot);
-        self.backlog.finish(task, fault.unwrap_or(Outcome::Succeeded), now - since, now);
+        let outcome = self.launcher.finish(task, fault.unwrap_or(Outcome::Succeeded));
+        self.backlog.finish(task, outcome, now - since, now);
         if self.backlog.is_full() {
             self.tallies.extend(self.backlog.tally(now));
         }

@@ -231,6 +231,7 @@ impl Worker {
             array,
             walltime,
             processes: task.ranks(task.count),
+            outputs: task.outputs.clone(),
         });
         let web = self.config.files.web_for_agent(&admitted.subjob);
         let orders = Orders {

@@ -5,6 +5,7 @@
 
 mod indices;
 mod lease;
+pub mod outputs;
 mod table;
 mod tasks;
 

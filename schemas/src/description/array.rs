@@ -15,6 +15,7 @@ impl Subjob {
             memory: self.memory.map(|each| each * self.count),
             nodes: None,
             launch: Launch::Each,
+            outputs: crate::array::outputs::of_allocation(self),
             cpu_time: self.cpu_time.map(|each| each * (self.count / self.ranks(self.count).max(1))),
             ..self.clone()
         }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::Step;
+use crate::array::outputs::for_task;
 use crate::files::{FilePath, InputFile, Location};
 
 /// The steps that list each output: by its path, or by the place that it is sent to.
@@ -18,6 +19,12 @@ impl<'a> Makers<'a> {
             for output in step.description.subjobs.iter().flat_map(|subjob| &subjob.outputs) {
                 let name = output.to.as_ref().map_or(output.from.to_string(), Location::to_string);
                 by_name.entry(name).or_default().insert(index);
+                if step.description.array.is_some() && output.to.is_none() {
+                    by_name
+                        .entry(for_task(&output.from, '*').to_string())
+                        .or_default()
+                        .insert(index);
+                }
             }
         }
         Self { steps, by_name }

@@ -12,6 +12,7 @@ use downbeat_files::{
     FileError, FileResult, Manifest, Pattern, Piece, Shelf, Sink, Source, at_site, blocking,
     make_way, unpack,
 };
+use downbeat_schemas::array::outputs::as_written;
 use downbeat_schemas::files::{Digest, FilePath, InputFile, Location, Tree};
 use downbeat_schemas::{Outcome, PlacementId, Subjob};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -173,8 +174,11 @@ impl<'a> Load<'a> {
             Manifest::read(tree, &supplier).await.map_err(|it| supplier.blame(input, it))?;
         if let Some(wanted) = input.local_path().filter(|_| supplier.handed.is_some()) {
             let pattern = Pattern::new(&wanted);
-            manifest = manifest
-                .select(|path| renamed(path, &wanted, input).filter(|_| pattern.holds(path)));
+            let is_wanted = |path: &FilePath| {
+                pattern.holds(path) || as_written(path).is_some_and(|it| pattern.holds(&it))
+            };
+            manifest =
+                manifest.select(|path| renamed(path, &wanted, input).filter(|_| is_wanted(path)));
         }
         supplier.is_large = manifest.bytes() > SMALL.bytes();
         // It would push all else out of the cache, and then itself.

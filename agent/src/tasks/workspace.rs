@@ -1,0 +1,158 @@
+//! Where a task with `outputs` runs: in a directory of its own, so that no other task's files pass
+//! for its own or replace them. They then move to the allocation's directory, to be gathered.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use downbeat_files::{Found, Kind, find};
+use downbeat_schemas::Outcome;
+use downbeat_schemas::array::outputs::{DONE_PREFIX, FAILED_PREFIX, for_task};
+use downbeat_schemas::files::OutputFile;
+
+/// It is hidden, so that no pattern gathers it.
+const PRIVATE: &str = ".tasks";
+
+pub struct Workspace {
+    shared: PathBuf,
+    outputs: Vec<OutputFile>,
+    /// What a task is shown of the allocation's directory. `None` where tasks run in that itself.
+    inputs: Option<Vec<Shown>>,
+}
+
+/// Each with whether it may keep its name, beside other tasks' files.
+type Files = BTreeMap<Found, bool>;
+
+enum Shown {
+    Link(PathBuf),
+    /// An output lies in it, so each task needs its own.
+    Directory(PathBuf),
+}
+
+impl Workspace {
+    /// `shared` is where the inputs are. If the user chose that, or `setup` has left it, tasks run
+    /// where the agent is.
+    pub fn new(shared: PathBuf, is_scratch: bool, outputs: &[OutputFile]) -> io::Result<Self> {
+        let mut inputs = None;
+        if is_scratch && !outputs.is_empty() && shared.canonicalize()? == env::current_dir()? {
+            list(&shared, Path::new(""), outputs, inputs.insert(vec![]))?;
+        }
+        Ok(Self { shared, outputs: outputs.into(), inputs })
+    }
+
+    /// Calls `start` from within the task's directory, with its path if it has its own.
+    pub fn enter<T>(&self, index: u32, start: impl FnOnce(Option<&Path>) -> T) -> io::Result<T> {
+        let Some(inputs) = &self.inputs else { return Ok(start(None)) };
+        let own = self.own(index);
+        fs::create_dir_all(&own)?;
+        for input in inputs {
+            let made = match input {
+                Shown::Link(path) => symlink(self.shared.join(path), own.join(path)),
+                Shown::Directory(path) => fs::create_dir(own.join(path)),
+            };
+            made.or_else(
+                |it| if it.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(it) },
+            )?;
+        }
+        env::set_current_dir(&own)?;
+        let started = start(Some(&own));
+        let _ = env::set_current_dir(&self.shared);
+        Ok(started)
+    }
+
+    /// Keeps a task's outputs, and fails it by the name of one that is missing.
+    pub fn leave(&self, index: u32, outcome: Outcome) -> Outcome {
+        let (files, lack) = self.look(index);
+        let has_succeeded = outcome == Outcome::Succeeded;
+        let mut fault = lack;
+        if self.inputs.is_some() {
+            let kept = self.keep(index, files, has_succeeded && fault.is_none());
+            fault =
+                fault.or(kept.err().map(|error| format!("its outputs cannot be kept: {error}")));
+            let _ = fs::remove_dir_all(self.own(index));
+        }
+        fault.filter(|_| has_succeeded).map_or(outcome, |detail| Outcome::OutputFailed { detail })
+    }
+
+    /// What there is, and what is wrong with the first output that is not there.
+    fn look(&self, index: u32) -> (Files, Option<String>) {
+        let root = if self.inputs.is_some() { self.own(index) } else { self.shared.clone() };
+        for input in self.inputs.iter().flatten() {
+            if let Shown::Link(path) = input
+                && root.join(path).is_symlink()
+            {
+                let _ = fs::remove_file(root.join(path));
+            }
+        }
+        let (mut files, mut faults) = (Files::new(), vec![]);
+        for OutputFile { from, optional, .. } in &self.outputs {
+            let found = find(&root, &for_task(from, index)).map_err(|it| format!("fails: {it}"));
+            let found =
+                found.and_then(|it| if it.is_empty() { Err("is missing".into()) } else { Ok(it) });
+            match found {
+                Ok(found) => files.extend(found.into_iter().map(|it| (it, from.is_pattern()))),
+                Err(why) => faults.extend((!optional).then(|| format!("output `{from}` {why}"))),
+            }
+        }
+        (files, faults.into_iter().next())
+    }
+
+    fn keep(&self, index: u32, files: Files, has_succeeded: bool) -> io::Result<()> {
+        let [done, failed] =
+            [DONE_PREFIX, FAILED_PREFIX].map(|it| self.shared.join(format!("{it}{index}")));
+        // That of an earlier attempt.
+        let _ = fs::remove_dir_all(&failed);
+        let apart = if has_succeeded { done } else { failed };
+        for (file, has_own_name) in files {
+            let on_top = (has_own_name && has_succeeded).then(|| place(&file, &self.shared));
+            match on_top {
+                Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                Some(Ok(())) => {}
+                _ => place(&file, &apart)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn own(&self, index: u32) -> PathBuf {
+        self.shared.join(PRIVATE).join(index.to_string())
+    }
+}
+
+/// Unlike a rename, a new link never replaces a file, whichever node has just put it there.
+fn place(file: &Found, directory: &Path) -> io::Result<()> {
+    let to = directory.join(&file.path);
+    if file.kind == Kind::Directory {
+        return fs::create_dir_all(to);
+    }
+    to.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let source = file.source.canonicalize()?;
+    match fs::hard_link(&source, &to) {
+        // Some file systems have no links.
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+            fs::File::create_new(&to).and_then(|_| fs::copy(source, to)).map(drop)
+        }
+        linked => linked,
+    }
+}
+
+fn list(
+    root: &Path,
+    inside: &Path,
+    outputs: &[OutputFile],
+    shown: &mut Vec<Shown>,
+) -> io::Result<()> {
+    for entry in fs::read_dir(root.join(inside))? {
+        let path = inside.join(entry?.file_name());
+        let holds_output = outputs.iter().any(|it| it.from.as_ref().starts_with(&path));
+        if holds_output && root.join(&path).is_dir() {
+            shown.push(Shown::Directory(path.clone()));
+            list(root, &path, outputs, shown)?;
+        } else if path != Path::new(PRIVATE) {
+            shown.push(Shown::Link(path));
+        }
+    }
+    Ok(())
+}
