@@ -81,7 +81,8 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
             trust.clone(),
         ));
     }
-    let pages = downbeat_portal::pages(&config.portal, Arc::new(conductor.clone()))?;
+    let pages =
+        downbeat_portal::pages(&config.portal, Arc::new(conductor.clone()), server.tokens())?;
     tokio::spawn(server.serve(Arc::new(conductor), None, config.http, pages));
     tracing::info!(%subject, address = %config.listen, "broker is up");
     Err(desk_at_work.await.into())

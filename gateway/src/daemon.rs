@@ -111,7 +111,8 @@ impl Gatekeeper {
         let relay = Relay::new(config.clone(), host, gate.clone(), store.clone(), site.clone());
         let hosts = Hosts { links: site, tunnels: Arc::new(relay), ferries: porter };
         tokio::spawn(agents.serve(hosts.clone()));
-        let pages = downbeat_portal::pages(&config.portal, Arc::new(conductor.clone()))?;
+        let pages =
+            downbeat_portal::pages(&config.portal, Arc::new(conductor.clone()), server.tokens())?;
         tokio::spawn(server.serve(Arc::new(conductor), Some(hosts), config.http.clone(), pages));
         tracing::info!(site = %config.name, %subject, %address, adapter = config.batch.name(), "gatekeeper is up");
 

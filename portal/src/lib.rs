@@ -15,11 +15,12 @@ use std::sync::Arc;
 
 use axum::middleware::from_fn;
 pub use config::{BadConfig, Config};
-use downbeat_api::{JobApi, Pages};
-use sign_in::Vault;
+use downbeat_api::{JobApi, Pages, Tokens};
+use sign_in::{Provider, Vault};
 
 struct Portal {
     jobs: Arc<dyn JobApi>,
+    provider: Option<Provider>,
     /// What links begin with, if not the address at which they were asked for.
     url: Option<downbeat_api::ServerUrl>,
     loopback_http: bool,
@@ -28,9 +29,14 @@ struct Portal {
 }
 
 /// What a server is to serve beside its API.
-pub fn pages(config: &Config, jobs: Arc<dyn JobApi>) -> Result<Pages, BadConfig> {
+pub fn pages(
+    config: &Config,
+    jobs: Arc<dyn JobApi>,
+    tokens: Arc<Tokens>,
+) -> Result<Pages, BadConfig> {
     let portal = Arc::new(Portal {
         jobs,
+        provider: config.openid.as_ref().map(|it| Provider::new(it, tokens)).transpose()?,
         url: config.web.as_ref().map(|web| web.url.clone()),
         loopback_http: config.loopback_http,
         links: Vault::default(),

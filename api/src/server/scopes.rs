@@ -26,6 +26,8 @@ fn need(method: &Method, path: &str, is_upgrade: bool) -> Need {
         (_, ["revisions"]) => INTRUSION,
         // Which of the two is known only from the body.
         (_, ["jobs", _, "control"]) => Need::AnyOf(&[Scope::Cancel, Scope::Modify]),
+        // The session has no other scopes than the caller.
+        (_, ["portal-links"]) => Need::AllOf(&[Scope::Read]),
         (_, ["policy"]) => Need::AllOf(&[Scope::Modify]),
         _ => Need::AllOf(&Scope::ALL),
     }

@@ -75,6 +75,11 @@ impl Issuer {
         self.provider.http()
     }
 
+    /// Gives the answer's body, whatever its status.
+    pub async fn exchange(&self, request: reqwest::RequestBuilder) -> Result<Vec<u8>, ApiError> {
+        Ok(self.provider.exchange(request).await?.1)
+    }
+
     pub async fn metadata(self: &Arc<Self>) -> Result<Metadata, ApiError> {
         let known = match self.usable() {
             Some(known) => known,

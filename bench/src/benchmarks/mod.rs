@@ -6,6 +6,7 @@ mod commands;
 mod files;
 mod live;
 mod memory;
+mod open_pages;
 mod planner;
 mod poll;
 mod round_trip;
@@ -32,6 +33,7 @@ pub enum Benchmark {
     Slurm,
     Poll,
     Backlog,
+    OpenPages,
     Commands,
     Live,
     Usage,
@@ -55,6 +57,7 @@ impl Benchmark {
             Self::Slurm => slurm::run(options, report).await,
             Self::Poll => poll::run(options, report).await,
             Self::Backlog => backlog::run(options, report).await,
+            Self::OpenPages => open_pages::run(options, report).await,
             Self::Commands => commands::run(options, report).await,
             Self::Live => live::run(options, report).await,
             Self::Usage => usage::run(options, report).await,

@@ -7,6 +7,7 @@ mod relay;
 mod sandbox;
 mod server;
 mod stamp;
+mod tab;
 mod timing;
 mod user;
 
@@ -15,5 +16,6 @@ pub use grid::{Grid, Site};
 pub use processes::{Memory, highest_peak, output};
 pub use sandbox::{Sandbox, checkout, free_ports};
 pub use stamp::{Lifetime, Stamp, monotonic};
+pub use tab::Tab;
 pub use timing::{CLIENTS, concurrently, rate, repeat, time, until};
 pub use user::User;

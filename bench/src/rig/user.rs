@@ -1,7 +1,7 @@
 //! Somebody who uses one server, through its API or the commands.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use downbeat_api::{Client, Follow, ServerUrl};
@@ -67,6 +67,10 @@ impl User {
 
     pub fn credential(&self) -> &Credential {
         &self.credential
+    }
+
+    pub(super) fn trust_directory(&self) -> &Path {
+        &self.login.trust
     }
 
     /// Runs a command that must succeed, and gives what it printed.

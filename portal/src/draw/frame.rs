@@ -10,12 +10,16 @@ pub enum Section {
     Jobs,
     Plan,
     Sites,
+    Usage,
+    Submit,
 }
 
-const MENU: [(Section, &str, &str); 3] = [
+const MENU: [(Section, &str, &str); 5] = [
     (Section::Jobs, "Jobs", "/"),
     (Section::Plan, "Plan", "/plan"),
     (Section::Sites, "Sites", "/sites"),
+    (Section::Usage, "Usage", "/usage"),
+    (Section::Submit, "Submit", "/submit"),
 ];
 
 #[derive(Default)]

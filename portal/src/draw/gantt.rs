@@ -125,9 +125,9 @@ impl<'a> Gantt<'a> {
                 @if slot.start > self.schedule.now { ", starts in " (relative(slot.start)) }
                 ", ends in " (relative(slot.end))
             }
+            rect x=(left) y=(y + 2) width=(width) height=(LANE - 4) rx="4" {}
             // A drawing of its own cuts the label off at the bar's end.
-            svg x=(left) y=(y + 2) width=(width) height=(LANE - 4) {
-                rect x="1" y="0.5" width="100%" height=(LANE - 5) rx="4" {}
+            svg x=(left) y=(y + 2) width=(Percent(0.5).until(*width)) height=(LANE - 4) {
                 text x="9" y="17.5" { @if let Some(name) = name { (name) " · " } (size) }
             }
         };
@@ -153,7 +153,7 @@ impl Render for Gantt<'_> {
                 @for site in &self.schedule.sites { (self.band(site)) }
             }
             ul.legend {
-                li data-state="running" { "running" }
+                li data-state="running" { "running, or at the barrier" }
                 li data-state="reserved" { "reserved" }
                 li data-state="queued" { "in the site’s queue" }
                 li data-state="planned" { "planned" }

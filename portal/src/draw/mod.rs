@@ -2,6 +2,7 @@
 
 mod frame;
 pub mod gantt;
+pub mod graph;
 mod scale;
 pub mod timeline;
 pub mod words;

@@ -54,7 +54,7 @@ impl Score<'_> {
                 div { dt { "Waiting" } dd { (length(Some(self.submitted), sent.or(start))) } }
                 div { dt { "Gathering" } dd { (length(sent, start)) } }
                 div { dt { "Downbeat" } dd {
-                    @if start.is_some() { "ran " (length(start, None)) } @else { "not given" }
+                    @if start.is_some() { "ran " (length(start, None)) } @else { "–" }
                 } }
             }
         }
@@ -83,6 +83,7 @@ impl Score<'_> {
                     line.stave x1="0" x2="100%" y1=(MIDDLE + 7 * line) y2=(MIDDLE + 7 * line) {}
                 }
                 @for x in [Percent(0.0), SENT] { line.line x1=(x) x2=(x) y1="0" y2=(HEIGHT) {} }
+                line.waiting x1="0" x2=(self.place(queued.unwrap_or(end))) y1=(MIDDLE) y2=(MIDDLE) {}
                 (bar(SubjobState::Queued, queued, subjob.checked_in, 4))
                 (bar(SubjobState::Ready, subjob.checked_in, subjob.started, 6))
                 (bar(run_state, subjob.started, None, 16))

@@ -22,6 +22,9 @@ pub fn short_name(subject: &Subject) -> &str {
 
 /// The two largest units, such as `3m 20s`.
 pub fn span(span: Span) -> String {
+    if (1..10).contains(&span.secs()) && span.micros() % 1_000_000 != 0 {
+        return format!("{:.1}s", span.secs_f64());
+    }
     let text = span.rough().to_string().replace("us", "µs");
     let mut spaced = String::new();
     for c in text.chars() {
@@ -35,7 +38,7 @@ pub fn span(span: Span) -> String {
 
 pub fn when(moment: Moment, now: Moment) -> Markup {
     let coarse = |distance: Span| match distance.secs() {
-        ..60 => span(distance),
+        secs @ ..60 => span(Span::from_secs(secs)),
         secs => span(Span::from_minutes(secs / 60)),
     };
     html! {
@@ -58,6 +61,13 @@ pub fn number(number: impl Display) -> String {
 pub fn count(how_many: impl Display, one: &str, several: &str) -> String {
     let number = number(how_many);
     format!("{number} {}", if number == "1" { one } else { several })
+}
+
+pub fn bytes(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog10() / 3).min(4);
+    let unit = ["B", "kB", "MB", "GB", "TB"].get(power as usize).unwrap_or(&"");
+    let decimals = usize::from(power > 0);
+    format!("{:.decimals$} {unit}", bytes as f64 / 1000_f64.powf(power.into()))
 }
 
 /// At most `most` characters, and an ellipsis if there were more.
@@ -95,6 +105,7 @@ mod tests {
     fn quantities_read_naturally() {
         assert_eq!(span(Span::from_secs(200)), "3m\u{a0}20s");
         assert_eq!(count(1_234_567, "core", "cores"), "1,234,567 cores");
+        assert_eq!([0, 999, 1500, 2_000_000].map(bytes), ["0 B", "999 B", "1.5 kB", "2.0 MB"]);
         assert_eq!(clipped("ééé", 2), "éé…");
     }
 

@@ -88,6 +88,7 @@ pub(super) async fn page(visitor: Visitor, Options(filter): Options<Filter>) -> 
     let content = html! {
         .heading {
             h1 { "Your jobs" }
+            a.button.primary href="/submit" { "Submit a job" }
         }
         form.row.spread role="search" action="/" {
             (tabs("Which jobs", views))
@@ -136,6 +137,10 @@ fn row(job: &JobStatus, now: Moment) -> Markup {
                 a href={ "/jobs/" (job.id) } { (words::job_name(job)) }
                 small {
                     @if job.name.is_some() { code { (job.id) } } @else { "unnamed" }
+                    @if let Some(steps) = job.progress { " · " (steps.done) " of " (steps.total) " steps" }
+                    @if let Some(tasks) = &job.array {
+                        " · " (words::number(tasks.done)) " of " (words::count(tasks.total, "task", "tasks"))
+                    }
                     @if let Some(reason) = &job.reason { " · " (words::prose(&words::clipped(reason, 140))) }
                 }
             }

@@ -6,13 +6,15 @@ mod jobs;
 mod live;
 mod plan;
 mod sites;
+mod submit;
+mod usage;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, FromRequestParts, Query};
 use axum::http::request::Parts;
-use axum::routing::get;
+use axum::routing::{get, post};
 use downbeat_api::ApiError;
 use downbeat_schemas::limits;
 use maud::{Markup, html};
@@ -28,8 +30,14 @@ pub(crate) fn routes() -> Router<Arc<Portal>> {
         .route("/jobs/{job}", get(job::page).post(job::control))
         .route("/jobs/{job}/live", get(live::of_job))
         .route("/jobs/{job}/log", get(files::log))
+        .route("/jobs/{job}/files", get(files::page))
+        .route("/jobs/{job}/file", get(files::download))
         .route("/plan", get(plan::page))
         .route("/sites", get(sites::page))
+        .route("/usage", get(usage::page))
+        .route("/submit", get(submit::page).post(submit::submit))
+        .route("/check", post(submit::check))
+        .route("/inputs", post(files::upload))
         .route("/live", get(live::of_all_jobs))
         .layer(DefaultBodyLimit::max(largest_form))
 }

@@ -11,6 +11,8 @@ use crate::guard::Origin;
 #[derive(Clone, Copy)]
 pub(super) enum Jar {
     Session,
+    /// An OpenID sign-in that is under way.
+    Flow,
 }
 
 impl Jar {
@@ -18,6 +20,7 @@ impl Jar {
     fn name(self, origin: &Origin) -> String {
         let purpose = match self {
             Self::Session => "session",
+            Self::Flow => "flow",
         };
         format!("__Host-downbeat-{purpose}-{}", origin.port())
     }

@@ -4,6 +4,7 @@
 
 mod cookies;
 mod link;
+mod openid;
 mod vault;
 mod visitor;
 
@@ -17,6 +18,7 @@ use axum::routing::{get, post};
 use cookies::Jar;
 use downbeat_schemas::{Moment, Span};
 use maud::html;
+pub(crate) use openid::Provider;
 use url::form_urlencoded;
 use vault::Pass;
 pub(crate) use vault::Vault;
@@ -32,6 +34,8 @@ const SESSION: Span = Span::from_hours(12);
 pub(crate) fn routes() -> Router<Arc<Portal>> {
     Router::new()
         .route("/enter", get(link::follow).post(link::confirm))
+        .route("/sign-in", get(openid::begin))
+        .route(openid::CALLBACK, get(openid::finish))
         .route("/sign-out", post(sign_out))
 }
 
@@ -46,7 +50,7 @@ impl Portal {
     }
 
     /// The ways to sign in, and then to go on to `next`.
-    fn door(&self, _next: &str, problem: Option<&str>) -> Html<String> {
+    fn door(&self, next: &str, problem: Option<&str>) -> Html<String> {
         let content = html! {
             .sheet.door {
                 (motif())
@@ -57,8 +61,13 @@ impl Portal {
                 @if let Some(problem) = problem {
                     p.notice data-state="failed" role="alert" { (words::message(problem)) }
                 }
+                @if let Some(provider) = &self.provider {
+                    a.button.primary href={ "/sign-in?next=" (in_query(next)) } {
+                        "Sign in at " (provider.name())
+                    }
+                }
                 p {
-                    "Ask"
+                    @if self.provider.is_some() { "Or ask" } @else { "Ask" }
                     " for a one-time link, wherever your proxy or token is:"
                 }
                 pre.source { "downbeat portal" }

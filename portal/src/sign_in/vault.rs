@@ -76,11 +76,7 @@ mod tests {
     const AT: fn(i64) -> Moment = Moment::from_secs;
 
     fn pass(name: &str) -> Pass {
-        let user = Peer {
-            subject: format!("/CN={name}").parse().unwrap(),
-            expires: AT(1000),
-            limited: false,
-        };
+        let user = Peer::new(format!("/CN={name}").parse().unwrap(), AT(1000));
         Pass { user, recheck: None, private_host: None }
     }
 

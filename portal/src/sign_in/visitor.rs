@@ -7,7 +7,7 @@ use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::response::{Html, IntoResponse, Response};
 use downbeat_api::{ApiError, Guest, JobApi, Rates};
-use downbeat_identity::Peer;
+use downbeat_identity::{Peer, Scope};
 use downbeat_schemas::Moment;
 use maud::Markup;
 
@@ -29,6 +29,13 @@ impl Visitor {
         &*self.portal.jobs
     }
 
+    /// A session can do no more than the token that asked for its link.
+    pub fn needs(&self, scope: Scope) -> Result<(), ApiError> {
+        self.user.scopes.has(scope).then_some(()).ok_or_else(|| {
+            ApiError::Forbidden(format!("you signed in with a token that lacks `{}`", scope.name()))
+        })
+    }
+
     pub fn show(&self, page: Page, content: Markup) -> Html<String> {
         send(Page { user: Some(&self.user.subject), ..page }.around(content))
     }
@@ -38,7 +45,8 @@ impl Visitor {
         let pass = self.portal.sessions.show(&self.secret, Moment::now());
         let pass = pass.ok_or(ApiError::Untrusted("your session has ended".into()))?;
         pass.recheck.map_or(Ok(()), |recheck| recheck())?;
-        self.api().admit(&self.user)
+        self.api().admit(&self.user)?;
+        self.needs(Scope::Read)
     }
 }
 

@@ -3,7 +3,7 @@ use serde_json::json;
 
 use super::MARKUP;
 use super::visitor::{Seen, Visitor};
-use crate::harness::{Grid, Site};
+use crate::harness::{Grid, Site, eventually};
 
 #[test]
 fn a_change_from_another_origin_is_refused() {
@@ -13,7 +13,7 @@ fn a_change_from_another_origin_is_refused() {
     let (visitor, path) = (Visitor::signed_in(&grid.user), format!("/jobs/{}", job.id));
     let (cancel, unencrypted) = ([("action", "cancel")], visitor.origin.replace("https", "http"));
     for origin in [None, Some("null"), Some("https://127.0.0.1:1"), Some(&unencrypted)] {
-        for path in [&path, "/sign-out"] {
+        for path in [&path, "/sign-out", "/submit", "/check", "/inputs?name=x"] {
             visitor.post_from(origin, path, &cancel).is(403, "another site");
         }
     }
@@ -39,8 +39,8 @@ fn a_certificate_that_a_browser_lends_to_a_page_counts_for_nothing() {
 fn markup_in_a_job_stays_text() {
     let grid = Grid::of([Site::fork("north", 2)]);
     let gate = grid.gate();
-    let command = format!("echo '{MARKUP}'; {}", gate.wait());
-    let job = grid.user.submit(json!({"name": MARKUP, "command": command}));
+    let command = format!("echo '{MARKUP}' | tee '{MARKUP}'; {}", gate.wait());
+    let job = grid.user.submit(json!({"name": MARKUP, "command": command, "outputs": [MARKUP]}));
     job.reaches(JobState::Running);
     let (visitor, path) = (Visitor::signed_in(&grid.user), format!("/jobs/{}", job.id));
     for path in ["/", "/plan", &path, &format!("/?find={MARKUP}"), &format!("/jobs/{MARKUP}")] {
@@ -51,17 +51,22 @@ fn markup_in_a_job_stays_text() {
     }
     gate.open();
     job.reaches(JobState::Done);
-    let log = visitor.get(&format!("{path}/log?stream=stdout"));
-    assert_eq!(log.text.trim(), MARKUP);
-    assert!(log.header("content-disposition").starts_with("attachment"));
-    assert_eq!(log.header("content-type"), "application/octet-stream");
-    assert_eq!(log.header("x-content-type-options"), "nosniff");
+    for path in [&path, &format!("{path}/files"), "/submit?like=last"] {
+        assert!(!visitor.page(path).contains(MARKUP), "{path}");
+    }
+    for rest in ["log?stream=stdout", &format!("file?path={MARKUP}")] {
+        let file = visitor.get(&format!("{path}/{rest}"));
+        assert_eq!(file.text.trim(), MARKUP);
+        assert!(file.header("content-disposition").starts_with("attachment"));
+        assert_eq!(file.header("content-type"), "application/octet-stream");
+        assert_eq!(file.header("x-content-type-options"), "nosniff");
+    }
 }
 
 #[test]
 fn one_user_sees_nothing_of_anothers_jobs() {
     let grid = Grid::of([Site::fork("north", 2)]);
-    let command = format!("echo secret | tee secret.txt; {}", grid.gate().wait());
+    let command = format!("echo secret > secret.txt; echo secret; {}", grid.gate().wait());
     let job = json!({"name": "secret", "command": command, "cores": 2});
     let [running, waiting] = [(); 2].map(|()| grid.user.submit(job.clone()));
     running.reaches(JobState::Running);
@@ -70,7 +75,7 @@ fn one_user_sees_nothing_of_anothers_jobs() {
 
     assert_eq!(owner.page("/plan").matches("secret: 2 cores").count(), 2);
     assert_eq!(other.page("/plan").matches("Another user’s job: 2 cores").count(), 2);
-    for path in ["/", "/?show=active", "/plan", "/sites"] {
+    for path in ["/", "/?show=active", "/plan", "/sites", "/usage"] {
         let page = other.page(path);
         for private in ["secret", "CN=User", &running.id, &waiting.id] {
             assert!(!page.contains(private), "{private} is in {path}: {page}");
@@ -79,9 +84,11 @@ fn one_user_sees_nothing_of_anothers_jobs() {
     for find in ["secret", &running.id] {
         other.get(&format!("/?find={find}")).is(200, "No job matches");
     }
-    for rest in ["", "/log?stream=stdout"] {
-        let path = format!("/jobs/{}{rest}", running.id);
-        owner.page(&path);
+    eventually("it has printed", || running.logs() == "secret\n");
+    let own = ["", "/log?stream=stdout", "/files", "/file?path=secret.txt"];
+    let own = own.map(|rest| format!("/jobs/{}{rest}", running.id));
+    for path in own.into_iter().chain([format!("/submit?like={}", running.id)]) {
+        owner.get(&path).is(200, "secret");
         other.get(&path).is(404, "You have no job");
     }
     assert_eq!(other.get(&format!("/jobs/{}/live?after=0", running.id)).status, 404);

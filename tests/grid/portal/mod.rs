@@ -1,10 +1,11 @@
 //! The web pages. A test with `browser_` in its name drives Chromium.
 
 mod guards;
+mod in_chromium;
 mod signing_in;
+mod submitting;
+mod tokens;
 mod visitor;
-
-use std::fs;
 
 use crate::harness::{BROKER, Grid};
 
@@ -13,8 +14,5 @@ const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
 /// Adds tables to the broker's configuration.
 fn reconfigure(grid: &mut Grid, tables: &str) {
-    let file = grid[BROKER].config_file();
-    fs::write(&file, format!("{}\n{tables}", fs::read_to_string(&file).unwrap())).unwrap();
-    grid.restart(BROKER);
-    grid.sites_until(|site| site.unreachable.is_none());
+    grid.reconfigure(BROKER, |config| format!("{config}\n{tables}"));
 }

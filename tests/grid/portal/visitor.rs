@@ -41,9 +41,13 @@ impl Visitor {
 
     #[track_caller]
     pub fn signed_in(user: &User) -> Self {
-        let link = link(user);
-        let stranger = Self::stranger(user, &link);
-        let welcome = stranger.get(&link);
+        Self::by_link(user, &link(user))
+    }
+
+    #[track_caller]
+    pub fn by_link(user: &User, link: &str) -> Self {
+        let stranger = Self::stranger(user, link);
+        let welcome = stranger.get(link);
         assert_eq!(welcome.status, 303, "{welcome:?}");
         Self { cookie: welcome.cookie(), ..stranger }
     }
@@ -75,6 +79,15 @@ impl Visitor {
     pub fn post_from(&self, origin: Option<&str>, path: &str, form: &[(&str, &str)]) -> Seen {
         let request = self.client.post(self.address(path)).form(form);
         self.send(origin.into_iter().fold(request, |request, it| request.header(ORIGIN, it)))
+    }
+
+    pub fn post_with_token(&self, path: &str, token: &str) -> Seen {
+        self.send(self.client.post(self.address(path)).bearer_auth(token))
+    }
+
+    pub fn upload(&self, name: &str, content: Vec<u8>) -> Seen {
+        let request = self.client.post(self.address(&format!("/inputs?name={name}")));
+        self.send(request.header(ORIGIN, &self.origin).body(content))
     }
 
     fn send(&self, request: RequestBuilder) -> Seen {

@@ -3,6 +3,7 @@
 use axum::Form;
 use axum::extract::Path;
 use axum::response::Redirect;
+use downbeat_identity::Scope;
 use downbeat_schemas::{Control, JobState, JobStatus, SubjobState};
 use maud::{Markup, html};
 
@@ -15,6 +16,7 @@ pub(in crate::pages) async fn control(
     Path(job): Path<String>,
     Form(what): Form<Control>,
 ) -> Answer<Redirect> {
+    visitor.needs(Scope::to(what))?;
     let job = visitor.api().control(&visitor.user, &job, what).await?;
     Ok(Redirect::to(&format!("/jobs/{}", job.id)))
 }

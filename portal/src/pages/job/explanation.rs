@@ -58,7 +58,7 @@ fn range(Forecast { earliest, expected, latest }: Forecast, now: Moment) -> Mark
 pub(in crate::pages) fn verdicts(explanation: &Explanation) -> Markup {
     html! {
         @for SubjobExplanation { name, count, site, is_placed, sites } in explanation.subjobs.iter().take(SUBJOBS) {
-            details {
+            details open[explanation.subjobs.len() == 1] {
                 summary {
                     strong { (name) } " (" (words::count(count, "process", "processes")) ") "
                     @match site {

@@ -2,12 +2,17 @@
 
 mod controls;
 mod explanation;
+mod steps;
+mod tasks;
 
 use axum::extract::Path;
 pub(super) use controls::control;
-use downbeat_schemas::{Command, Description, JobState, JobStatus, Moment};
+use downbeat_schemas::{Command, Description, JobStatus, Moment};
+pub(super) use explanation::verdicts;
 use maud::{Markup, html};
+use serde::Deserialize;
 
+use super::{Options, files};
 use crate::draw::timeline::Score;
 use crate::draw::{Page, Section, words};
 use crate::failure::Answer;
@@ -16,17 +21,29 @@ use crate::sign_in::{Visitor, in_query};
 const COMMANDS: usize = 16;
 const COMMAND_LENGTH: usize = 2000;
 
-pub(super) async fn page(visitor: Visitor, Path(job): Path<String>) -> Answer {
+#[derive(Deserialize)]
+pub(super) struct View {
+    step: Option<String>,
+}
+
+pub(super) async fn page(
+    visitor: Visitor,
+    Path(job): Path<String>,
+    Options(view): Options<View>,
+) -> Answer {
     let (api, user) = (visitor.api(), &visitor.user);
     let (job, now) = (api.status(user, &job).await?, Moment::now());
     let (id, is_waiting) = (job.id.as_str(), job.started.is_none() && !job.state.is_final());
-    let has_parts = !job.subjobs.is_empty();
-    let explanation = match is_waiting && has_parts {
+    let has_barrier = !job.subjobs.is_empty() && job.array.is_none();
+    let explanation = match is_waiting && has_barrier {
         true => Some(api.explain(user, id).await?),
         false => None,
     };
-    let description =
-        api.envelope(user, id).await?.unverified_mandate().ok().map(|it| it.description);
+    let description = match job.steps.is_empty() {
+        true => api.envelope(user, id).await?.unverified_mandate().ok().map(|it| it.description),
+        false => None,
+    };
+    let outputs = files::outputs(&visitor, &job).await;
     let content = html! {
         .heading {
             div {
@@ -35,12 +52,12 @@ pub(super) async fn page(visitor: Visitor, Path(job): Path<String>) -> Answer {
             }
             (controls::buttons(&job))
         }
-        @if let Some(explanation) = &explanation {
-            (explanation::why_waiting(&job, explanation, now))
-        } @else if let Some(reason) = job.reason.as_ref().filter(|_| job.state != JobState::Done) {
+        @if let Some(reason) = job.reason.as_ref().filter(|_| explanation.is_none()) {
             p #reason.notice data-state=(job.state) { (words::prose(reason)) }
         }
-        @if has_parts {
+        @if let Some(array) = &job.array { (tasks::tasks(array, &job.subjobs, now)) }
+        @if !job.steps.is_empty() { (steps::workflow(&job, view.step.as_deref(), now)) }
+        @if has_barrier {
             section #timeline.sheet {
                 .row.spread { h2 { "To the downbeat" } small { (gathering(&job)) } }
                 (Score {
@@ -51,12 +68,13 @@ pub(super) async fn page(visitor: Visitor, Path(job): Path<String>) -> Answer {
                 })
             }
         }
+        @if let Some(it) = &explanation { (explanation::why_waiting(&job, it, now)) }
         #details.columns {
             .stack {
                 (log(&job))
-                @if let Some(description) = &description { (commands(description)) }
+                @if let Some(description) = &description { (commands(&job, description)) }
             }
-            .stack { (facts(&job, now)) }
+            .stack { (outputs) (facts(&job, now)) }
         }
     };
     let title = format!("{} ({})", words::job_name(&job), job.state);
@@ -66,15 +84,8 @@ pub(super) async fn page(visitor: Visitor, Path(job): Path<String>) -> Answer {
 }
 
 fn gathering(job: &JobStatus) -> String {
-    let starts = || job.subjobs.iter().filter_map(|subjob| subjob.started);
     let checked_in = job.subjobs.iter().filter(|subjob| subjob.checked_in.is_some()).count();
-    match starts().min().zip(starts().max()) {
-        Some((first, last)) if starts().count() > 1 => {
-            format!("{} parts started within {}", starts().count(), words::span(last - first))
-        }
-        Some(_) => String::new(),
-        None => format!("{checked_in} of {} checked in", job.subjobs.len()),
-    }
+    format!("{checked_in} of {} checked in", job.subjobs.len())
 }
 
 /// The script fills it, from the job's stream.
@@ -96,7 +107,7 @@ fn log(job: &JobStatus) -> Markup {
     }
 }
 
-fn commands(description: &Description) -> Markup {
+fn commands(job: &JobStatus, description: &Description) -> Markup {
     html! {
         details.sheet {
             summary { h2 { "Commands" } }
@@ -107,6 +118,7 @@ fn commands(description: &Description) -> Markup {
                         pre.source { (words::clipped(&command_line(&subjob.command), COMMAND_LENGTH)) }
                     }
                 }
+                p { a href={ "/submit?like=" (job.id) } { "Open the whole description as a new job" } }
             }
         }
     }

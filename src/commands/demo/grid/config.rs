@@ -74,10 +74,7 @@ impl FromStr for SiteSpec {
 }
 
 pub fn broker(port: u16, sites: &str) -> String {
-    format!(
-        "{}admins = [\"{USER}\"]\n\n[portal]\nloopback_http = true\n{sites}",
-        common(port, "..")
-    )
+    format!("{}admins = [\"{USER}\"]\n{sites}", common(port, ".."))
 }
 
 pub fn broker_entry(name: &SiteName, url: &ServerUrl) -> String {

@@ -68,3 +68,11 @@ pub fn table(issuer: &str, port: u16, grid: &str) -> String {
          [[tokens.portals]]\nsubject = \"/iss={issuer}/sub={PORTAL}\"\nusers = [\"{USER}\"]\n"
     )
 }
+
+/// No browser trusts the grid's CA, so the pages are served without TLS too.
+pub fn portal_table(issuer: &str) -> String {
+    format!(
+        "\n[portal]\nloopback_http = true\n\
+         openid = {{ issuer = \"{issuer}\", client_id = \"{PUBLIC_CLIENT}\" }}\n"
+    )
+}

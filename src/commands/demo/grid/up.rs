@@ -149,7 +149,9 @@ impl Grid {
             let all = entries(&|_| true);
             return broker
                 .found(issuer, user, |port| {
-                    config::broker(port, &all) + &tokens::table(tokens_from, port, "..")
+                    config::broker(port, &all)
+                        + &tokens::table(tokens_from, port, "..")
+                        + &tokens::portal_table(tokens_from)
                 })
                 .await;
         }
