@@ -34,6 +34,7 @@ pub struct Row {
 #[serde(rename_all = "snake_case")]
 pub enum Goal {
     MedianUnder(f64),
+    MedianOver(f64),
     P99Under(f64),
     RatioAtMost(f64),
     RatioAtLeast(f64),
@@ -84,6 +85,7 @@ impl Row {
     pub fn goal(&mut self, goal: Goal) -> &mut Self {
         let met = match goal {
             Goal::MedianUnder(limit) => Some(self.downbeat.median < limit),
+            Goal::MedianOver(limit) => Some(self.downbeat.median > limit),
             Goal::P99Under(limit) => self.downbeat.p99.map(|p99| p99 < limit),
             Goal::RatioAtMost(limit) => self.ratio.map(|ratio| ratio <= limit),
             Goal::RatioAtLeast(limit) => self.ratio.map(|ratio| ratio >= limit),
@@ -131,6 +133,7 @@ impl fmt::Display for Verdict {
         let met = self.met.map_or("too few samples", |met| if met { "met" } else { "**missed**" });
         match self.goal {
             Goal::MedianUnder(limit) => write!(f, "< {limit}: {met}"),
+            Goal::MedianOver(limit) => write!(f, "> {limit}: {met}"),
             Goal::P99Under(limit) => write!(f, "p99 < {limit}: {met}"),
             Goal::RatioAtMost(limit) => write!(f, "ratio ≤ {limit}: {met}"),
             Goal::RatioAtLeast(limit) => write!(f, "ratio ≥ {limit}: {met}"),

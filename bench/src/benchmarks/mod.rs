@@ -4,6 +4,7 @@ mod array;
 mod backlog;
 mod commands;
 mod files;
+mod history;
 mod live;
 mod memory;
 mod open_pages;
@@ -33,6 +34,7 @@ pub enum Benchmark {
     Slurm,
     Poll,
     Backlog,
+    History,
     OpenPages,
     Commands,
     Live,
@@ -57,6 +59,7 @@ impl Benchmark {
             Self::Slurm => slurm::run(options, report).await,
             Self::Poll => poll::run(options, report).await,
             Self::Backlog => backlog::run(options, report).await,
+            Self::History => history::run(options, report).await,
             Self::OpenPages => open_pages::run(options, report).await,
             Self::Commands => commands::run(options, report).await,
             Self::Live => live::run(options, report).await,

@@ -2,6 +2,7 @@
 
 mod gram5;
 mod grid;
+mod history;
 mod processes;
 mod relay;
 mod sandbox;
@@ -13,6 +14,7 @@ mod user;
 
 pub use gram5::Gram5;
 pub use grid::{Grid, Site};
+pub use history::add_history;
 pub use processes::{Memory, highest_peak, output};
 pub use sandbox::{Sandbox, checkout, free_ports};
 pub use stamp::{Lifetime, Stamp, monotonic};

@@ -19,7 +19,7 @@ fn the_form_says_what_is_wrong_and_where() {
         ("command: x\ncount: 3", "north"),
         ("command: x\ninputs: [mesh.nc]", "is not attached"),
         (&format!("command: x\nwalltime: </textarea>{MARKUP}"), "&lt;img src=x"),
-        (&"#".repeat(2 << 20), "at most 1MiB"),
+        (&"x".repeat(2 << 20), "at most 1MiB"),
     ] {
         for path in ["/check", "/submit"] {
             let seen = send(&visitor, path, "a-first-job", text);
@@ -56,7 +56,7 @@ fn every_example_runs_and_is_drawn() {
     for (number, words) in drawn.into_iter().enumerate() {
         let form = visitor.page(&format!("/submit?example={number}"));
         let text = form.split("<textarea").nth(1).unwrap().split(['>', '<']).nth(1).unwrap();
-        let text = text.replace("&quot;", "\"").replace("&gt;", ">").replace("sleep 10", ":");
+        let text = text.replace("&quot;", "\"").replace("&gt;", ">").replace("sleep 10", "true");
         let id = format!("example-{number}");
         assert_eq!(send(&visitor, "/submit", &id, &text).status, 303, "{text}");
         grid.user.job(&id).succeeds();
