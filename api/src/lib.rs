@@ -29,6 +29,7 @@ pub use server::{
     Server, StartError, TunnelHost, descriptor_limit,
 };
 pub use server::{Invitation, Pages, PortalLink, Rates, Recheck, Unencrypted};
+pub use server::{SideDoor, Visit};
 pub use tokens::{
     DeviceGrant, Issuer, Login, Metadata, Provider, TokenRequest, TokenSettings, Tokens,
 };

@@ -133,6 +133,10 @@ impl Gate {
         self
     }
 
+    pub fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
     pub fn trust(&self) -> Arc<Trust> {
         self.trust.clone()
     }

@@ -1,6 +1,6 @@
 //! Whose word a site takes that a user asked for a job.
 
-use downbeat_identity::{Attester, same_subject};
+use downbeat_identity::{Attester, group_matches, same_subject, subject_matches};
 use downbeat_schemas::Subject;
 
 use crate::config::Mode;
@@ -26,11 +26,27 @@ impl Config {
     }
 
     /// The daemon that faces the network holds the host's key, so whoever breaks into it can
-    /// attest. Workers therefore believe it only of users who have no other way to submit.
+    /// attest. Workers therefore believe it only of users who have no other way to submit:
+    /// those with tokens and, if they have delegated a proxy, those of GRAM.
     fn own_attester(&self, site: Subject) -> Result<Attester, StartError> {
         Ok(match self.mode()? {
             Mode::Personal(_) => Attester::for_anybody(site),
+            Mode::MultiUser(_) if self.gram => Attester::for_anybody(site),
             Mode::MultiUser(_) => self.tokens.attester(site),
         })
+    }
+
+    /// Whether our own word for this user passes only because GRAM is on.
+    pub(crate) fn needs_delegation(
+        &self,
+        site: &Subject,
+        user: &Subject,
+        groups: &[String],
+    ) -> bool {
+        let is_listed = self.attesters.iter().any(|it| same_subject(&it.subject, site));
+        let tokens = self.tokens.attester(site.clone());
+        let has_token = tokens.users.iter().any(|pattern| subject_matches(pattern, user))
+            && groups.iter().all(|group| tokens.groups.iter().any(|it| group_matches(it, group)));
+        matches!(self.mode(), Ok(Mode::MultiUser(_))) && !is_listed && !has_token
     }
 }

@@ -72,6 +72,9 @@ pub struct Config {
     /// Relay the ports that jobs declare.
     #[serde(default)]
     pub relay: bool,
+    /// Answer Globus clients.
+    #[serde(default = "yes")]
+    pub gram: bool,
     /// Where other gatekeepers reach this one.
     pub url: Option<ServerUrl>,
     #[serde(default)]
@@ -285,6 +288,10 @@ impl Config {
 
 fn everywhere() -> SocketAddr {
     (Ipv4Addr::UNSPECIFIED, GATEKEEPER_PORT).into()
+}
+
+fn yes() -> bool {
+    true
 }
 
 fn an_hour() -> Span {

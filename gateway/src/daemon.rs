@@ -20,6 +20,7 @@ use crate::admission::Gate;
 use crate::direct::Direct;
 use crate::error::cannot;
 use crate::files::Porter;
+use crate::gram::Door;
 use crate::privilege::LauncherLine;
 use crate::relay::Relay;
 use crate::site::{Site, SiteHandle, Surroundings};
@@ -58,21 +59,22 @@ impl Gatekeeper {
         let gate = Arc::new(Gate::open(&config, subject.clone())?.with_launcher(launcher.clone()));
         let _only_one = lock_state(&config.state).await?;
         let server = Server::bind(config.listen, host.clone(), gate.trust())?;
-        let server = server.with_tokens(Tokens::open(&config.tokens, &config.state)?);
+        let mut server = server.with_tokens(Tokens::open(&config.tokens, &config.state)?);
         let address = server.address().map_err(cannot("find the listening port"))?;
         let socket = std::path::absolute(config.state.join("agents.socket"));
         let socket = socket.map_err(cannot("find the state directory"))?;
         let agents = server.bind_socket(&socket)?;
         let store = Store::open(&config.state.join("store"), Ticket::from_random(random())).await?;
 
-        let workers = match &launcher {
+        let workers = Arc::new(match &launcher {
             Some(launcher) => Workers::launched_by(launcher.clone()),
             None => Workers::Own(Worker::new(config.clone(), gate.clone(), None)?),
-        };
+        });
         let own_url = own_url(address)?;
         let contact =
             contact(&config, &host, config.node_contact.as_ref().unwrap_or(&own_url), &socket)?;
         let url = config.url.clone().unwrap_or(own_url);
+        let port = url.port;
         let (config, gate, store) = (&config, &gate, &store);
         let porter = Porter::new(
             config.clone(),
@@ -87,7 +89,7 @@ impl Gatekeeper {
             config: config.clone(),
             gate: gate.clone(),
             store: store.clone(),
-            workers,
+            workers: workers.clone(),
             contact,
             url,
         })
@@ -108,6 +110,19 @@ impl Gatekeeper {
         tokio::spawn(async move { own.ferry_for(&name, us, Box::new(near)).await });
         tokio::spawn(porter.clone().keep_sweeping());
         tokio::spawn(conductor.clone().keep_sweeping());
+        if config.gram {
+            let door = Door {
+                config: config.clone(),
+                host: host.clone(),
+                port,
+                gate: gate.clone(),
+                store: store.clone(),
+                conductor: conductor.clone(),
+                workers,
+                managers: Default::default(),
+            };
+            server = server.with_side_door(door.open().await?);
+        }
         let relay = Relay::new(config.clone(), host, gate.clone(), store.clone(), site.clone());
         let hosts = Hosts { links: site, tunnels: Arc::new(relay), ferries: porter };
         tokio::spawn(agents.serve(hosts.clone()));

@@ -2,7 +2,8 @@
 //!
 //! [`admission`] decides what may run, and as whom. [`site`] sees admitted parts through, by way of
 //! a [`worker`] for each account. In multi-user mode, [`privilege`] keeps these apart from root.
-//! The [`relay`] joins a job's parts through their declared ports.
+//! The [`relay`] joins a job's parts through their declared ports, and [`gram`] is the door for
+//! Globus clients.
 
 mod accounts;
 mod admission;
@@ -13,6 +14,7 @@ mod daemon;
 mod direct;
 mod error;
 mod files;
+mod gram;
 mod privilege;
 mod relay;
 mod site;

@@ -10,6 +10,7 @@ use openssl::error::ErrorStack;
 use openssl::hash::MessageDigest;
 use openssl::nid::Nid;
 use openssl::pkey::{HasPublic, PKey, Private};
+use openssl::rsa::Rsa;
 use openssl::x509::extension::{
     AuthorityKeyIdentifier, BasicConstraints, CrlNumber, ExtendedKeyUsage, KeyUsage,
     SubjectAlternativeName, SubjectKeyIdentifier,
@@ -85,6 +86,17 @@ impl Authority {
         not_after: Moment,
     ) -> Result<Credential, CredentialError> {
         self.issue_host(subject, &[], not_before, not_after)
+    }
+
+    /// Slower, but Globus clients can delegate only from a proxy that an RSA key has signed.
+    pub fn issue_rsa_user(
+        &self,
+        subject: &Subject,
+        not_before: Moment,
+        not_after: Moment,
+    ) -> Result<Credential, CredentialError> {
+        let key = new_rsa_key()?;
+        Credential::new(vec![self.certify(subject, &[], &key, not_before, not_after)?], key, None)
     }
 
     /// `hosts` are DNS names and IP addresses. A host can act as a client too.
@@ -176,6 +188,10 @@ impl Authority {
             .keyid(true)
             .build(&blank.x509v3_context(Some(self.own.leaf()), None))
     }
+}
+
+pub(crate) fn new_rsa_key() -> Result<PKey<Private>, ErrorStack> {
+    PKey::from_rsa(Rsa::generate(2048)?)
 }
 
 pub(crate) fn new_key() -> Result<PKey<Private>, ErrorStack> {

@@ -26,7 +26,9 @@ mod watched;
 
 pub use attestation::{Attester, read_unsigned, unsigned};
 pub use authority::Authority;
-pub use credential::{Credential, CredentialError, CredentialKind, LongLived, default_proxy_path};
+pub use credential::{
+    Credential, CredentialError, CredentialKind, LongLived, ProxyRequest, default_proxy_path,
+};
 pub use digest::{key_digest, random, sha256};
 pub use envelope::{Signed, recheck_envelope, sign, verify_envelope};
 pub use groups::{group_matches, groups_within, is_group, is_member, names_user};

@@ -18,6 +18,7 @@ mod failures;
 mod files;
 mod fork;
 mod formats;
+mod gram;
 mod harness;
 mod http;
 mod interactive;

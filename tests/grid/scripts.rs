@@ -178,7 +178,8 @@ fn real_slurm_runs_a_pbs_script() {
 #[test]
 #[ignore = "needs Slurm"]
 fn real_slurm_keeps_its_own_srun() {
-    let script = "#SBATCH -N2 -n4 -t2 -o log\ncd \"$SLURM_SUBMIT_DIR\"; srun printenv SLURMD_NODENAME";
+    let script =
+        "#SBATCH -N2 -n4 -t2 -o log\ncd \"$SLURM_SUBMIT_DIR\"; srun printenv SLURMD_NODENAME";
     assert_two_on_each_of_two_nodes(&on_real(&Cluster::new(SLURM), script));
 }
 

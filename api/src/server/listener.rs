@@ -29,9 +29,10 @@ use tokio_openssl::SslStream;
 use tower::Layer;
 
 use super::caller::PresentedChain;
-use super::lobby::{Guest, Lobby};
+use super::lobby::{Escorted, Guest, Lobby};
 use super::pages::{Pages, disregard_lent_certificate, unencrypted};
 use super::routes::router;
+use super::side_door::{self, SideDoor, Visit};
 use super::upgrades::link_routes;
 use super::{AgentListener, HostCredential, Hosts, HttpSettings, StartError};
 use crate::dial::tune;
@@ -52,6 +53,7 @@ pub struct Server {
     host: Arc<HostCredential>,
     trust: Arc<Trust>,
     tokens: Arc<Tokens>,
+    side_door: Option<Arc<dyn SideDoor>>,
     lobby: Arc<Lobby>,
 }
 
@@ -73,6 +75,7 @@ impl Server {
             host,
             trust,
             tokens: Arc::default(),
+            side_door: None,
             lobby: Lobby::new(LOBBY.min(descriptor_limit() / 4)),
         })
     }
@@ -80,6 +83,10 @@ impl Server {
     /// Without this, it takes no bearer token.
     pub fn with_tokens(self, tokens: Tokens) -> Self {
         Self { tokens: tokens.into(), ..self }
+    }
+
+    pub fn with_side_door(self, door: Arc<dyn SideDoor>) -> Self {
+        Self { side_door: Some(door), ..self }
     }
 
     pub fn tokens(&self) -> Arc<Tokens> {
@@ -124,7 +131,8 @@ impl Server {
                     let guest = self.lobby.enter(from.ip().into());
                     let (host, trust) = (self.host.clone(), self.trust.clone());
                     let plain = plain.clone().filter(|_| from.ip().to_canonical().is_loopback());
-                    let connection = converse(tcp, guest, host, trust, routes.clone(), plain);
+                    let (routes, door) = (routes.clone(), self.side_door.clone());
+                    let connection = converse(tcp, guest, host, trust, routes, plain, door);
                     tokio::spawn(async move {
                         if let Err(error) = connection.await {
                             tracing::debug!(%from, %error, "a connection broke");
@@ -168,6 +176,7 @@ async fn converse(
     trust: Arc<Trust>,
     routes: Router,
     plain: Option<Router>,
+    door: Option<Arc<dyn SideDoor>>,
 ) -> io::Result<()> {
     tune(&tcp)?;
     let mut first = [0];
@@ -178,21 +187,40 @@ async fn converse(
     if let Some(pages) = plain.filter(|_| first.iter().all(u8::is_ascii_uppercase)) {
         return speak_http(guest.escort(tcp), guest, PresentedChain(Arc::new([])), pages).await;
     }
+    if let Some(door) = door.clone().filter(|door| door.is_wrapped(first[0])) {
+        let (tls, chain) = handshake(door.unwrapped(tcp), &guest, &host, &trust).await?;
+        return door.receive(Visit::new(tls, chain.0, true)).await;
+    }
     if first != [TLS_HANDSHAKE_RECORD] {
         // Closing with the request unread would reset the connection before the answer is read.
         let _ = tcp.read(&mut vec![0; 4096]).await?;
         return tcp.write_all(b"HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks https.\n").await;
     }
-    let mut tls = SslStream::new(Ssl::new(&host.context())?, guest.escort(tcp))?;
+    let (mut tls, chain) = handshake(tcp, &guest, &host, &trust).await?;
+    if let Some(door) = door
+        && timeout(IDLE_TIMEOUT, side_door::is_for(&*door, &mut tls)).await??
+    {
+        return door.receive(Visit::new(tls, chain.0, false)).await;
+    }
+    speak_http(tls, guest, chain, routes).await
+}
+
+async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
+    stream: S,
+    guest: &Guest,
+    host: &HostCredential,
+    trust: &Trust,
+) -> io::Result<(SslStream<Escorted<S>>, PresentedChain)> {
+    let mut tls = SslStream::new(Ssl::new(&host.context())?, guest.escort(stream))?;
     timeout(HANDSHAKE_TIMEOUT, Pin::new(&mut tls).accept()).await?.map_err(io::Error::other)?;
     // On a server, OpenSSL lists the client's chain without its leaf.
     let issuers = tls.ssl().peer_cert_chain().into_iter().flatten().map(ToOwned::to_owned);
     let chain: Arc<[X509]> = tls.ssl().peer_certificate().into_iter().chain(issuers).collect();
     let chain = PresentedChain(chain);
-    if chain.verify(&trust).is_ok() {
+    if chain.verify(trust).is_ok() {
         guest.admit();
     }
-    speak_http(tls, guest, chain, routes).await
+    Ok((tls, chain))
 }
 
 async fn speak_http(

@@ -159,7 +159,7 @@ impl Drop for Place {
 
 /// A stream that fails once its guest is evicted, whoever has come to own it.
 pub(super) struct Escorted<S> {
-    stream: S,
+    pub stream: S,
     guest: Guest,
     received: usize,
 }

@@ -16,6 +16,7 @@ mod openapi;
 mod pages;
 mod routes;
 mod scopes;
+mod side_door;
 mod streams;
 mod upgrades;
 mod usage_routes;
@@ -30,6 +31,7 @@ pub use http_settings::{HttpSettings, Rates};
 pub use listener::{Server, descriptor_limit};
 pub use lobby::Guest;
 pub use pages::{Invitation, Pages, PortalLink, Recheck, Unencrypted};
+pub use side_door::{SideDoor, Visit};
 pub use upgrades::{FerryHost, Hosts, LinkHost, TunnelHost};
 
 #[derive(Debug, thiserror::Error)]

@@ -4,6 +4,7 @@ mod array;
 mod backlog;
 mod commands;
 mod files;
+mod gram;
 mod history;
 mod live;
 mod memory;
@@ -28,6 +29,7 @@ pub enum Benchmark {
     Throughput,
     Array,
     Files,
+    Gram,
     Memory,
     Spread,
     SpreadWan,
@@ -53,6 +55,7 @@ impl Benchmark {
             Self::Throughput => throughput::run(options, report).await,
             Self::Array => array::run(options, report).await,
             Self::Files => files::run(options, report).await,
+            Self::Gram => gram::run(options, report).await,
             Self::Memory => memory::run(options, report).await,
             Self::Spread => spread::run(options, report).await,
             Self::SpreadWan => spread_wan::run(options, report).await,

@@ -9,10 +9,11 @@ use super::processes::{self, Memory, output};
 use super::{Sandbox, checkout, free_ports, until};
 use crate::Result;
 
+pub(super) const USER: &str = "/O=GRAM5 Peer/CN=Test User";
 const DAEMONS: [&str; 2] = ["globus-gatekeeper", "globus-job-manager"];
 
 pub struct Gram5 {
-    directory: PathBuf,
+    pub(super) directory: PathBuf,
     environment: BTreeMap<String, String>,
 }
 
@@ -34,11 +35,16 @@ impl Gram5 {
     /// Runs `/bin/true`, and waits for its end.
     pub async fn run(&self) -> Result {
         let contact = self.environment.get("GRAM5_CONTACT").ok_or("GRAM5 has no contact")?;
+        self.run_at(contact).await
+    }
+
+    /// The same client and user, at any server.
+    pub async fn run_at(&self, contact: &str) -> Result {
         let mut globusrun = Command::new("globusrun");
         globusrun.envs(&self.environment).env("LD_PRELOAD", self.directory.join("loopback.so"));
         let said = output(globusrun.args(["-r", contact, "&(executable=/bin/true)"])).await?;
         if !said.contains("JOB_STATE_DONE") {
-            return Err(format!("GRAM5 did not finish its job: {said}").into());
+            return Err(format!("{contact} did not finish its job: {said}").into());
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use downbeat_identity::Authority;
 use downbeat_schemas::{JobStatus, Moment, Span};
 use tokio::process::Command;
 
+use super::gram5::{self, Gram5};
 use super::relay::Relay;
 use super::server::Server;
 use super::user::Login;
@@ -94,6 +95,28 @@ impl Grid {
         self.listed +=
             &format!("[sites.{name}]\nurl = '127.0.0.1:{port}'\nsubject = '{subject}'\n");
         Ok(())
+    }
+
+    /// A multi-user `fork` site with GRAM5's certificates and user. Gives its resource for `globusrun`.
+    pub async fn add_site_like(&mut self, gram5: &Gram5, cores: usize) -> Result<String> {
+        let (daemon, account) = (self.sandbox.account().await?, self.sandbox.account().await?);
+        let mapping = format!("\"{}\" {account}\n", gram5::USER);
+        let (gridmap, port) =
+            (self.sandbox.write("gram.gridmap", &mapping, 0o644)?, free_ports(1)?);
+        let [certificate, key, trust] =
+            ["hostcert.pem", "hostkey.pem", "certificates"].map(|it| gram5.directory.join(it));
+        let config = format!(
+            "name = 'gram'\nlisten = '127.0.0.1:{port}'\nstate = 'gram-state'\n\
+             certificate = {certificate:?}\nkey = {key:?}\ntrust = {trust:?}\n\
+             [multi_user]\ndaemon_account = '{daemon}'\ngridmap = {gridmap:?}\n\
+             [batch]\nadapter = 'fork'\ncores = {cores}\n"
+        );
+        let mut gatekeeper = Command::new(self.sandbox.path("downbeat"));
+        gatekeeper.args(["gatekeeper", "--config"]);
+        gatekeeper.arg(self.sandbox.write("gram.toml", &config, 0o644)?);
+        let server = Server::start(gatekeeper, port, self.sandbox.path("gram.log")).await?;
+        self.servers.insert("gram".into(), server);
+        Ok(format!("localhost:{port}/jobmanager-fork"))
     }
 
     /// The user of this number, at a site or at the broker. The first owns the personal sites.

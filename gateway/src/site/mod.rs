@@ -56,7 +56,7 @@ pub(crate) struct Surroundings {
     pub gate: Arc<Gate>,
     pub store: Store,
     pub porter: Arc<crate::files::Porter>,
-    pub workers: Workers,
+    pub workers: Arc<Workers>,
     pub contact: Contact,
     /// Where other gatekeepers reach this one.
     pub url: ServerUrl,

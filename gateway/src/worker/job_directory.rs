@@ -108,6 +108,10 @@ impl JobDirectory {
     }
 }
 
-fn ignoring(harmless: &[ErrorKind], result: io::Result<()>) -> io::Result<()> {
+pub(crate) fn make_private(path: &Path) -> io::Result<()> {
+    JobDirectory(path.into()).make()
+}
+
+pub(crate) fn ignoring(harmless: &[ErrorKind], result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if harmless.contains(&error.kind()) { Ok(()) } else { Err(error) })
 }

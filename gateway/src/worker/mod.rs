@@ -12,17 +12,19 @@ mod serve;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use downbeat_identity::Rejection;
 use downbeat_schemas::agent::{ArrayOrders, Contact, Numbered, Orders, Secret};
 use downbeat_schemas::array::Array;
 use downbeat_schemas::batch::{
     BatchAction, BatchError, BatchId, BatchJob, BatchRequest, BatchState, ReservationRequest,
     Reserving, Slots, Tag,
 };
+use downbeat_schemas::gram::Failure;
 use downbeat_schemas::link::{Placement, Purpose, Window};
 use downbeat_schemas::{Moment, Needs, Span, Subject};
 use downbeat_site_adapters::Adapter;
 use job_directory::JobDirectory;
-pub(crate) use job_directory::PartName;
+pub(crate) use job_directory::{PartName, ignoring, make_private};
 use nix::unistd::{Uid, User};
 pub(crate) use pool::Workers;
 use serde::{Deserialize, Serialize};
@@ -30,6 +32,7 @@ pub use serve::serve_account;
 
 use crate::admission::{Admitted, Gate, Refusal};
 use crate::error::cannot;
+use crate::gram::errands::{Answer, Errand, Runner};
 use crate::{Config, StartError};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,6 +50,7 @@ pub(crate) enum Request {
     /// With each journal's position.
     Collect(PartName, Vec<(u32, u64)>),
     Clean(PartName),
+    Gram(Errand),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -56,6 +60,7 @@ pub(crate) enum Reply {
     Found(Option<BatchId>),
     Polled(Vec<BatchState>),
     Collected { entries: Vec<(u32, Numbered)>, log: String },
+    Gram(Result<Answer, Failure>),
     Done,
 }
 
@@ -93,6 +98,7 @@ pub(crate) struct Worker {
     adapter: Arc<dyn Adapter>,
     jobs: PathBuf,
     this_program: PathBuf,
+    gram: Runner,
 }
 
 impl Worker {
@@ -114,7 +120,8 @@ impl Worker {
             _ => std::path::absolute(&jobs).map_err(cannot("find the `jobs` directory"))?,
         };
         let this_program = std::env::current_exe().map_err(cannot("find this program"))?;
-        Ok(Self { adapter: config.batch.open()?, config, gate, account, jobs, this_program })
+        let gram = Runner::new(gate.clone(), account.clone(), jobs.clone());
+        Ok(Self { adapter: config.batch.open()?, config, gate, account, jobs, this_program, gram })
     }
 
     pub async fn handle(&self, request: Request) -> Result<Reply, BatchError> {
@@ -128,11 +135,16 @@ impl Worker {
                 if !self.config.is_open_to(queue, &admitted.groups) {
                     return Err(BatchError::Refused(Refusal::Queue(queue.clone()).to_string()));
                 }
+                self.check_delegation(&admitted).await?;
                 match submission.placement.share.purpose {
                     Purpose::Reserve(window) => self.reserve(*submission, admitted, window).await,
                     _ => self.submit(*submission, admitted).await.map(Reply::Submitted),
                 }
             }
+            Request::Gram(errand) if self.config.gram => {
+                Ok(Reply::Gram(self.gram.run(errand).await))
+            }
+            Request::Gram(_) => Err(BatchError::Refused("this site has `gram = false`".into())),
             Request::FindReservation(tag) => {
                 self.adapter.find_reservation(&tag).await.map(Reply::Found)
             }
@@ -180,6 +192,26 @@ impl Worker {
             Reserving::Made(id) => Reply::Submitted(id),
             Reserving::Busy { earliest } => Reply::Busy(earliest),
         })
+    }
+
+    fn needs_delegation(&self, Admitted { owner, groups, mandate, .. }: &Admitted) -> bool {
+        let is_own_word = mandate.attestation.is_some() && mandate.server == *self.gate.subject();
+        is_own_word && self.config.needs_delegation(&mandate.server, owner, groups)
+    }
+
+    /// The daemon's word for a GRAM user counts only beside that user's proxy for the job.
+    async fn check_delegation(&self, admitted: &Admitted) -> Result<(), BatchError> {
+        let Admitted { owner, groups, mandate, .. } = admitted;
+        if !self.needs_delegation(admitted) {
+            return Ok(());
+        }
+        let delegator = self.gram.delegator(&mandate.job).await.filter(|it| it.subject == *owner);
+        if delegator.is_some_and(|it| groups.iter().all(|group| it.groups.contains(group))) {
+            return Ok(());
+        }
+        let (attester, user) = (mandate.server.clone(), owner.clone());
+        let why = Rejection::UnlistedAttester { attester, user };
+        Err(BatchError::Refused(format!("{why}, and the job has no valid proxy from GRAM")))
     }
 
     fn check_account(
@@ -261,7 +293,7 @@ impl Worker {
     }
 }
 
-fn own_name() -> Option<String> {
+pub(crate) fn own_name() -> Option<String> {
     Some(User::from_uid(Uid::effective()).ok()??.name)
 }
 

@@ -1,5 +1,6 @@
 //! One's own certificate chain, with its key.
 
+mod delegation;
 mod discovery;
 mod error;
 pub(crate) mod files;
@@ -11,6 +12,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use delegation::ProxyRequest;
 pub use discovery::default_proxy_path;
 pub(crate) use discovery::{globus_directory, path_variable};
 use downbeat_schemas::{Moment, Subject};

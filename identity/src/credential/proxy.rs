@@ -3,16 +3,14 @@
 use downbeat_schemas::{Moment, Span};
 use openssl::hash::MessageDigest;
 use openssl::nid::Nid;
-use openssl::pkey::{Id, PKey};
-use openssl::rsa::Rsa;
+use openssl::pkey::Id;
 use openssl::x509::X509Name;
 use openssl::x509::extension::KeyUsage;
 
 use super::{Credential, CredentialError, CredentialKind};
+use crate::authority::new_rsa_key;
 use crate::certificate::{BACKDATING, Draft, check_length, proxy_cert_info};
 use crate::random;
-
-const KEY_BITS: u32 = 2048;
 
 impl Credential {
     /// A proxy that lasts for `lifetime`, or until this credential expires if that is sooner. It is
@@ -22,7 +20,7 @@ impl Credential {
             return Err(CredentialError::NoLifetime);
         }
         check_length(self.chain.len() + 1)?;
-        let key = PKey::from_rsa(Rsa::generate(KEY_BITS)?)?;
+        let key = new_rsa_key()?;
         let now = Moment::now();
         self.check_unexpired(now)?;
 

@@ -33,7 +33,7 @@ use tokio::runtime::Runtime;
 pub use user::User;
 
 /// Far more than anything takes, even on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Its threads keep connections alive while a test does something else.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());

@@ -104,17 +104,17 @@ fn as_root_the_hosts_key_cannot_speak_for_users_with_certificates() {
     let mut grid = Grid::multi_user([Site::fork("north", 1)]);
     let account = grid.account(&[]);
     grid.map(&[(&grid.user, &account)]);
-    let job = crate::harness::mandate(json!({"command": "true"}), &["north"]);
-    let job = downbeat_schemas::Mandate { server: Grid::subject("north"), ..job };
+    let server = Grid::subject("north");
     let submit = |grid: &Grid| {
+        let job = crate::harness::mandate(json!({"command": "true"}), &["north"]);
+        let job = downbeat_schemas::Mandate { server: server.clone(), ..job };
         let (user, envelope) = (grid.user.at(&grid["north"]), downbeat_identity::unsigned(&job));
-        crate::harness::block_on(async { user.connect().await?.submit(&envelope).await })
+        let job = crate::harness::block_on(async { user.connect().await?.submit(&envelope).await });
+        user.job(job.unwrap().id.as_str())
     };
-    assert_says(submit(&grid).unwrap_err(), "its word is not taken here");
-    add_tables(
-        &mut grid,
-        "north",
-        &format!("[[attesters]]\nsubject = '{}'\nusers = ['*']", job.server),
-    );
-    grid.user.at(&grid["north"]).job(submit(&grid).unwrap().id.as_str()).succeeds();
+    // With GRAM on it is the worker that refuses, when it finds no delegated proxy.
+    let refused = submit(&grid).reaches(downbeat_schemas::JobState::Failed);
+    assert_says(refused.reason.unwrap(), "its word is not taken here");
+    add_tables(&mut grid, "north", &format!("[[attesters]]\nsubject = '{server}'\nusers = ['*']"));
+    submit(&grid).succeeds();
 }

@@ -121,6 +121,13 @@ impl AccountFiles {
         self.worker
             .check_account(admitted.account.clone(), &admitted)
             .map_err(FileError::refused)?;
+        // No GRAM job lists files, so no proxy could back the daemon's word for this one.
+        let has_files = !admitted.subjob.inputs.is_empty() || !admitted.subjob.outputs.is_empty();
+        if has_files && self.worker.needs_delegation(&admitted) {
+            return Err(FileError::refused(
+                "the gatekeeper's word is not taken for this user's files",
+            ));
+        }
         Ok(admitted)
     }
 

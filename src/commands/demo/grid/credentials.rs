@@ -66,7 +66,8 @@ impl Issuer {
         let proxy = match Credential::load(&file, &file) {
             Ok(proxy) if proxy.expires() - now > RENEW_WITHIN => proxy,
             _ => {
-                let owner = self.0.issue_user(&subject(USER)?, now - BACKDATING, now + HOST_LIFE);
+                let owner =
+                    self.0.issue_rsa_user(&subject(USER)?, now - BACKDATING, now + HOST_LIFE);
                 let proxy =
                     owner.and_then(|owner| owner.make_proxy(PROXY_LIFE)).map_err(failure)?;
                 proxy.save(&file).map_err(failure)?;

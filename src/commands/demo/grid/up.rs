@@ -31,11 +31,21 @@ pub struct Roster {
 struct Member {
     url: String,
     pid: i32,
+    /// A site's resource, for Globus clients.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gram: Option<String>,
 }
 
 impl From<&Running> for Member {
     fn from(server: &Running) -> Self {
-        Self { url: server.url.to_string(), pid: server.pid.as_raw() }
+        Self { url: server.url.to_string(), pid: server.pid.as_raw(), gram: None }
+    }
+}
+
+impl Member {
+    fn site(server: &Running) -> Self {
+        // Globus clients do not match an address against a certificate.
+        Self { gram: Some(format!("localhost:{}/jobmanager", server.url.port)), ..server.into() }
     }
 }
 
@@ -108,7 +118,7 @@ impl Grid {
 
         let roster = Roster {
             broker: (&broker).into(),
-            sites: sites.iter().map(|(name, site)| (name.clone(), site.into())).collect(),
+            sites: sites.iter().map(|(name, site)| (name.clone(), Member::site(site))).collect(),
             issuer: tokens::Entry::of(of_tokens, &token_issuer?),
             environment: BTreeMap::from([
                 ("DOWNBEAT_URL", broker.url.to_string()),
