@@ -48,6 +48,7 @@ const SAME: &[(&str, i32, &str)] = &[
     ("seq 300000 > big; G='$(GLOBUSRUN_GASS_URL)'$PWD
       run -w \"&(executable=/bin/cp)(directory=$PWD)(arguments=a b)(file_stage_in=($G/big a))
                (file_stage_out=(b $G/back))\"; cmp big back && echo same", 0, "same"),
+    ("run -w '&(executable=/bin/true)(stdout=$(GLOBUSRUN_GASS_URL)'$PWD'/log)' && wc -c log", 0, "0 log"),
     ("run -q \"&(executable=/bin/pwd)(directory=/usr)(stdout=$PWD/log)\"; cat log", 0, "/usr"),
     ("run '&(executable=/nonesuch)'", 5, "does not exist"),
     ("run '&(executable=true)'", 5, "does not exist"),

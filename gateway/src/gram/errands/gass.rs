@@ -110,7 +110,10 @@ impl Courier {
             request = request.header(header::HOST, url.host_str().unwrap_or_default());
             if let Some(Parcel { kind, length, .. }) = &parcel {
                 request = request.header(header::CONTENT_TYPE, *kind);
-                request = request.header(header::CONTENT_LENGTH, *length);
+                // GASS hangs up at a length of 0. Without one, the body is sent in chunks.
+                if *length > 0 {
+                    request = request.header(header::CONTENT_LENGTH, *length);
+                }
             }
             let bytes = parcel.map(|parcel| StreamBody::new(parcel.bytes.map_ok(Frame::data)));
             let body = bytes.map_or_else(Default::default, BodyExt::boxed_unsync);
