@@ -204,6 +204,9 @@ impl Gate {
         let signed = slot.as_ref().unwrap_or(signed);
         let needs = Needs { count, ..mandate.description.needs(signed, &self.name) };
         let mut subjob = Subjob { count, ..mandate.description.at_site(signed, &self.name) };
+        if let Some(step) = &mandate.step {
+            subjob.env.insert("DOWNBEAT_STEP".into(), step.name.as_str().into());
+        }
         if let Some(name) = subjob.batch_reservation.as_ref().filter(|it| self.is_the_grids(it)) {
             return Err(Refusal::GridReservation(name.clone()));
         }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Desk, JobRecord};
 use crate::Signed;
-use crate::workflow::{Take, Workflow};
+use crate::workflow::{Lack, Take, Workflow};
 
 /// What makes a job a child.
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,6 +26,8 @@ pub(crate) struct Kin {
     pub take: Take,
     /// Of a step that is a parent itself: the outputs of its children.
     pub gathered: Vec<Results>,
+    /// And what one of them lacked.
+    pub lack: Option<Lack>,
     /// What it is planned as, where that is not what its envelope says.
     pub description: Option<Box<Description>>,
 }
@@ -103,6 +105,7 @@ impl Desk {
             step: mandate.step.as_ref().map(|step| step.name.clone()),
             take: Take::default(),
             gathered: vec![],
+            lack: None,
             description: description.map(Box::new),
         };
         let (ticket, mandate) = (Ticket::from_random(random()), kin.narrow(mandate));
@@ -213,6 +216,7 @@ impl Desk {
         };
         if let Some(kin) = &mut elder.record.kin {
             kin.gathered.extend(child.record.results().cloned());
+            kin.lack = Lack::of(&child.record).or(kin.lack.take());
             self.round.changed_jobs.insert(parent.clone());
         }
     }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use downbeat_planner::workflow::Stand;
 use downbeat_schemas::files::{FilePath, Passed, Results};
-use downbeat_schemas::{Ending, Outcome, PlacementId, SiteName, Ticket};
+use downbeat_schemas::{Outcome, PlacementId, SiteName, Ticket};
+use serde::{Deserialize, Serialize};
 
 use super::Workflow;
 use crate::Signed;
@@ -42,7 +43,10 @@ impl Workflow {
         signed: &Signed,
         new_ticket: impl FnOnce() -> Ticket,
     ) -> Option<JobRecord> {
-        let (producer, detail) = lack(child)?;
+        let Lack { producer, detail } = Lack::of(child).filter(|_| child.job.has_ended())?;
+        if child.job.status().started.is_some() {
+            return None;
+        }
         let kin = child.kin.as_mut().filter(|kin| kin.take.number < MOST_TAKES)?;
         kin.take.is_void = true;
         let has_made_it = |step: &usize| {
@@ -85,15 +89,22 @@ impl Workflow {
     }
 }
 
-/// The part whose files a failed job could not get, and why.
-fn lack(child: &JobRecord) -> Option<(PlacementId, String)> {
-    let mut parts = child.job.members().iter().filter_map(|member| member.part.as_ref());
-    let has_run = parts.clone().any(|part| part.started.is_some());
-    let lack = parts.find_map(|part| match &part.ended.as_ref()?.1 {
-        Ending { outcome: Outcome::InputFailed { detail, producer }, .. } => {
-            Some((producer.clone()?, detail.clone()))
-        }
-        _ => None,
-    });
-    lack.filter(|_| child.job.has_ended() && !has_run)
+/// The part whose files a job could not get, and why.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Lack {
+    producer: PlacementId,
+    detail: String,
+}
+
+impl Lack {
+    pub fn of(child: &JobRecord) -> Option<Self> {
+        let mut parts = child.job.members().iter().filter_map(|member| member.part.as_ref());
+        let own = parts.find_map(|part| match &part.ended.as_ref()?.1.outcome {
+            Outcome::InputFailed { detail, producer } => {
+                Some(Self { producer: producer.clone()?, detail: detail.clone() })
+            }
+            _ => None,
+        });
+        own.or_else(|| child.kin.as_ref()?.lack.clone())
+    }
 }

@@ -9,6 +9,7 @@ mod status;
 use std::collections::HashMap;
 
 use downbeat_schemas::Ticket;
+pub(crate) use handover::Lack;
 pub(crate) use progress::{Birth, Workflow};
 use serde::{Deserialize, Serialize};
 

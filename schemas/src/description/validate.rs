@@ -251,7 +251,7 @@ fn variable(name: &str, value: &[u8]) -> Checked {
     require(name, !name.is_empty() && !name.contains('='), || {
         "a variable's name cannot be empty or hold `=`".into()
     })?;
-    let ours = ["JOB", "SITE", "SUBJOB", "RANK", "SIZE", "TASK"];
+    let ours = ["JOB", "SITE", "STEP", "SUBJOB", "RANK", "SIZE", "TASK"];
     require(
         name,
         !name.strip_prefix("DOWNBEAT_").is_some_and(|rest| ours.contains(&rest)),

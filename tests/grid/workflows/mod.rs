@@ -1,5 +1,7 @@
 //! Steps that run one after another.
 
+mod files;
+mod recorded;
 mod simulated;
 mod trust;
 
@@ -127,11 +129,10 @@ fn it_can_be_held_renewed_and_cancelled() {
 #[test]
 fn a_failed_step_is_tried_again_at_another_site() {
     let grid = Grid::of([Site::fork("north", 2).with("speed = 4"), Site::fork("south", 2)]);
-    let step =
-        json!({"name": "picky", "command": "echo $DOWNBEAT_SITE; [ $DOWNBEAT_SITE = south ]"});
+    let step = json!({"name": "picky", "command": "echo $DOWNBEAT_STEP $DOWNBEAT_SITE; [ $DOWNBEAT_SITE = south ]"});
     let job = grid.user.submit(json!({"retries": 1, "steps": [step]}));
     job.succeeds();
-    assert_eq!(job.logs(), "north\nsouth\n");
+    assert_eq!(job.logs(), "picky north\npicky south\n");
     assert_eq!((site_of(&job.status(), "picky"), job.status().steps[0].attempt), ("south", 2));
 }
 
