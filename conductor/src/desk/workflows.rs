@@ -3,7 +3,7 @@
 use downbeat_coalloc::job::{Event, Job};
 use downbeat_identity::random;
 use downbeat_schemas::files::Passed;
-use downbeat_schemas::{Size, Ticket};
+use downbeat_schemas::{Moment, SiteName, Size, Ticket};
 
 use super::family::Machine;
 use super::{Desk, Entry, JobRecord};
@@ -70,9 +70,13 @@ impl Desk {
             return;
         };
         let Some((workflow, signed, job)) = parent.workflow() else { return };
+        let is_expected = |site: &SiteName| {
+            let since = self.sites.get(site).and_then(|site| site.known.silent_since);
+            since.is_some_and(|since| Moment::now() - since < self.silence)
+        };
         let new_ticket = || Ticket::from_random(random());
-        let lost =
-            (!job.is_stopping()).then(|| workflow.recover(&mut child.record, signed, new_ticket));
+        let lost = (!job.is_stopping())
+            .then(|| workflow.recover(&mut child.record, signed, is_expected, new_ticket));
         workflow.hear(&child.record, signed);
         self.keep_settled(lost.flatten().as_slice());
     }

@@ -35,12 +35,13 @@ impl Workflow {
     }
 
     /// If `child` failed for lack of an earlier step's files, makes it void and has that step done
-    /// again. Where that is not allowed, returns a new record of the earlier step, which says that it
-    /// is lost.
+    /// again. Where that is not allowed, and their site is not expected back, returns a new record of
+    /// the earlier step, which says that it is lost.
     pub fn recover(
         &mut self,
         child: &mut JobRecord,
         signed: &Signed,
+        is_expected: impl Fn(&SiteName) -> bool,
         new_ticket: impl FnOnce() -> Ticket,
     ) -> Option<JobRecord> {
         let Lack { producer, detail } = Lack::of(child).filter(|_| child.job.has_ended())?;
@@ -63,6 +64,12 @@ impl Workflow {
         if is_repeatable && made.job.attempt() <= described.description.retries {
             self.again.insert(step, (take.number, made.job.attempt() + 1));
             self.set(step, Stand::Waiting);
+            return None;
+        }
+        if made
+            .results()
+            .any(|it| it.receipt.placement == producer && is_expected(&it.receipt.site))
+        {
             return None;
         }
         made.job.ticket = new_ticket();

@@ -67,6 +67,10 @@ impl Course {
         let Some(old) = self.stands.get_mut(task).map(|it| std::mem::replace(it, new)) else {
             return;
         };
+        if new == Stand::Waiting {
+            // The plan has only where it was, and that site may be gone.
+            self.plan.places[task] = None;
+        }
         self.count_cores(task, old, 1);
         self.count_cores(task, new, -1);
         let [was_done, is_done] = [old, new].map(|it| matches!(it, Stand::Done(_)));

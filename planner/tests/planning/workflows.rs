@@ -54,9 +54,9 @@ fn every_task_runs_in_its_turn_though_sites_change_and_files_are_lost() {
             let lost = rng.usize(..flow.tasks.len());
             if mishaps > 0 && is_done(&course, lost) {
                 mishaps -= 1;
-                course.set(lost, Stand::Waiting);
                 ground = random_ground(rng, &flow);
                 course.plan(&ground);
+                course.set(lost, Stand::Waiting);
             }
         }
         assert!((0..flow.tasks.len()).all(|task| is_done(&course, task)), "{seed}");

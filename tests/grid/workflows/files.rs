@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{gets_to, site_of, states};
-use crate::harness::{Grid, Site};
+use super::{gets_to, make_impatient, site_of, states};
+use crate::harness::{BROKER, Grid, Job, Site, eventually};
 use crate::manual::{blocks, shell};
 
 /// Too large to be copied to the broker.
@@ -71,8 +71,9 @@ fn a_resubmitted_workflow_has_the_files_of_its_finished_steps() {
 }
 
 /// `make` runs at the fast site, which is lost before `read` can start.
-fn lose_the_large_file(retries: u32) -> (Grid, crate::harness::Job) {
+fn lose_the_large_file(retries: u32, prepare: fn(&mut Grid)) -> (Grid, Job) {
     let mut grid = Grid::of([Site::fork("north", 1).with("speed = 4"), Site::fork("south", 1)]);
+    prepare(&mut grid);
     let gate = grid.gate();
     let steps: [Value; 3] = [
         json!({"name": "make", "command": format!("{LARGE} > big"), "outputs": ["big"]}),
@@ -89,16 +90,25 @@ fn lose_the_large_file(retries: u32) -> (Grid, crate::harness::Job) {
 
 #[test]
 fn a_lost_file_is_made_again() {
-    let (_grid, job) = lose_the_large_file(1);
+    let (_grid, job) = lose_the_large_file(1, |_| {});
     job.succeeds();
     assert_eq!((job.logs().as_str(), site_of(&job.status(), "make")), ("17000000\n", "south"));
 }
 
 #[test]
 fn without_retries_a_lost_file_waits_for_resubmit() {
-    let (grid, job) = lose_the_large_file(0);
+    let (grid, job) = lose_the_large_file(0, make_impatient);
     job.fails(&["step `make` failed: its outputs are lost"]);
     assert_eq!(states(&job.status()), "make:lost pause:done read:cancelled");
     job.command(&["resubmit", "--wait"]).text();
     assert_eq!(grid.user.job("last").logs(), "17000000\n");
+}
+
+#[test]
+fn without_retries_a_site_is_waited_for() {
+    let (mut grid, job) = lose_the_large_file(0, |_| {});
+    eventually("a fetch has failed", || grid[BROKER].log().contains("north has the files"));
+    grid.start("north");
+    job.succeeds();
+    assert_eq!(job.logs(), "17000000\n");
 }

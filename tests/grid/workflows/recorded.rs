@@ -8,8 +8,9 @@ use downbeat_planner::workflow::{Flow, Task};
 use downbeat_simulator::workflow::read_workflow;
 use serde_json::{Value, json};
 
+use super::make_impatient;
 use super::simulated::recorded;
-use crate::harness::{BROKER, Grid, Site};
+use crate::harness::{Grid, Site, side_by_side};
 
 /// Too large to be copied to the broker.
 const LARGE: u64 = 17_000_000;
@@ -19,7 +20,10 @@ const WORK: f64 = 10.0;
 #[test]
 #[ignore = "needs ../shared"]
 fn shared_workflows_run_over_three_sites_and_survive_the_loss_of_one() {
-    recorded().iter().for_each(|file| survives(file));
+    let files = recorded();
+    side_by_side(
+        files.iter().map(|file| (file.file_stem().unwrap().to_str().unwrap(), || survives(file))),
+    );
 }
 
 fn survives(file: &Path) {
@@ -30,11 +34,7 @@ fn survives(file: &Path) {
         Site::fork("south", 2),
         Site::new("west", quiet).with("speed = 0.75"),
     ]);
-    let config = grid[BROKER].config_file();
-    fs::write(&config, format!("silence = '1s'\n{}", fs::read_to_string(&config).unwrap()))
-        .unwrap();
-    grid.restart(BROKER);
-    grid.sites_until(|site| site.unreachable.is_none());
+    make_impatient(&mut grid);
 
     // The third task to run at `north` never ends.
     let (stuck, never, count) = (grid.trace(), grid.gate(), grid.user.home.join("count"));
