@@ -8,7 +8,7 @@ use downbeat_schemas::JobState;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::harness::{BROKER, Grid, Site, Terminal, block_on, eventually};
+use crate::harness::{BROKER, Cluster, Grid, Site, Terminal, User, block_on, eventually, systems};
 
 fn one_site() -> Grid {
     Grid::of([Site::fork("north", 4)])
@@ -238,14 +238,15 @@ fn only_its_owner_reaches_a_job_and_only_if_it_was_signed_for_that() {
     let gate = grid.gate();
     let plain = grid.user.submit(json!({"command": gate.wait()}));
     let open = grid.user.submit(json!({"command": "cat", "interactive": true}));
-    let attach = |user: &crate::harness::User, id| {
-        block_on(async { user.connect().await?.attach(id).await.map(drop) })
-    };
+    let attach =
+        |user: &User, id| block_on(async { user.connect().await?.attach(id).await.map(drop) });
     assert!(matches!(attach(&grid.user, &plain.id), Err(ApiError::Conflict(_))));
     assert!(matches!(
         attach(&grid.user_with(&grid.certify(stranger)), &open.id),
         Err(ApiError::NotFound(_))
     ));
+    let both = json!({"command": "cat", "interactive": true, "stdin": "https://localhost/in"});
+    grid.user.downbeat(&["check", &grid.user.write(&both)]).is_refused("leave one of the two out");
     plain.command(&["attach"]).is_refused("was not signed `interactive: true`");
     assert_eq!(grid.user.sh(&format!("echo in | downbeat attach {}", open.id)).text(), "in\n");
 }
@@ -259,4 +260,17 @@ fn run_goes_to_the_least_loaded_site() {
     let _local = grid.occupy_locally("west", 3);
     grid.sites_until(|it| it.view.as_ref().unwrap().load.as_ref().unwrap().free_cores < 4);
     assert_eq!(site(), "south\n");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn real_slurm_gives_a_shell_and_takes_input() {
+    let cluster = Cluster::new(systems::SLURM);
+    let grid = Cluster::grid(&[&cluster], [cluster.site("north", "")]);
+    let mut terminal = Terminal::new(80, 24);
+    let shell = terminal.start(&grid.user, &["shell", "--walltime", "5m"]);
+    answers(&mut terminal);
+    terminal.types("exit $((SLURM_JOB_ID > 0 ? 7 : 8))\r");
+    shell.finish().exits(7);
+    assert_eq!(grid.user.sh("seq 1000 | downbeat run --walltime 1m -- wc -l").text(), "1000\n");
 }

@@ -203,3 +203,11 @@ fn as_root_files_that_others_can_change_keep_the_gatekeeper_from_starting() {
     fs::set_permissions(&open, Permissions::from_mode(0o1777)).unwrap();
     start().is_refused("grid.open; move it");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn as_root_a_shell_and_its_terminal_are_the_accounts_own() {
+    let (_grid, [(one, first), _]) = shared(Site::fork("north", 2));
+    let screen = one.sh("echo 'echo is $(id -un) on $(stat -c %U $(tty))' | downbeat shell").text();
+    assert!(screen.contains(&format!("is {first} on {first}")), "{screen}");
+}

@@ -14,7 +14,7 @@ async fn a_second_copy_finds_the_node_taken() {
     node.start(0, 1).await;
     node.ended().await;
     exits_cleanly(first).await;
-    assert_eq!(site.journal().len(), 4);
+    assert_eq!(site.journal().len(), 5);
     let journal = journal_path(site.path(), 0).metadata().unwrap();
     assert_eq!((journal.permissions().mode() & 0o777, journal.len()), (0o600, node.end));
 }

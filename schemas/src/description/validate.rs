@@ -44,7 +44,7 @@ impl Description {
         duration("barrier_timeout", self.barrier_timeout)?;
         self.validate_timing()?;
         self.validate_array()?;
-        self.validate_terminal()?;
+        self.validate_live_input()?;
         require("mail", self.mail.iter().all(|it| it.to.len() <= limits::MAIL_ADDRESSES), || {
             format!("it goes to at most {} addresses", limits::MAIL_ADDRESSES)
         })?;
@@ -82,7 +82,11 @@ impl Description {
         })
     }
 
-    fn validate_terminal(&self) -> Checked {
+    fn validate_live_input(&self) -> Checked {
+        let has_file = self.subjobs.iter().any(|subjob| subjob.stdin.is_some());
+        require("interactive", !(self.interactive && has_file), || {
+            "the job reads a file as its `stdin`; leave one of the two out".into()
+        })?;
         if self.terminal.is_none() {
             return Ok(());
         }
