@@ -52,8 +52,7 @@ pub fn count_tasks(job: &mut Description, base: &Path) -> Result<()> {
 fn count_rows(job: &mut Description, base: &Path, is_made: impl Fn(&str) -> bool) -> Result<()> {
     let Some((array, subjob)) = job.array.as_mut().zip(job.subjobs.first()) else { return Ok(()) };
     let Some((name, layout)) = array.file() else {
-        warn_of_placeholders(&subjob.command, &[]);
-        return Ok(());
+        return check_placeholders(&subjob.command, &[]);
     };
     let path: FilePath = name.parse().map_err(failure)?;
     let is_local = |input: &&InputFile| {
@@ -78,7 +77,7 @@ fn count_rows(job: &mut Description, base: &Path, is_made: impl Fn(&str) -> bool
     let bad = |problem: &dyn std::fmt::Display| failure(format!("{path}: {problem}"));
     let table =
         Table::read(contents(&local).map_err(|it| bad(&it))?, layout).map_err(|it| bad(&it))?;
-    warn_of_placeholders(&subjob.command, table.columns());
+    check_placeholders(&subjob.command, table.columns())?;
     let all = Indices::up_to(table.rows()).map_err(|it| bad(&it))?;
     match array.range.get_or_insert(all).last() {
         last if last > table.rows() => {
@@ -97,8 +96,8 @@ fn contents(path: &Path) -> io::Result<Vec<u8>> {
     }
 }
 
-/// Braces are common in programs' own arguments, so neither case is refused.
-fn warn_of_placeholders(command: &Command, columns: &[String]) {
+/// Braces are common in programs' own arguments, so only a likely slip in a column's name is refused.
+fn check_placeholders(command: &Command, columns: &[String]) -> Result<()> {
     let mut names: Vec<String> = columns.iter().map(|it| it.to_ascii_lowercase()).collect();
     names.push("task".into());
     let (words, is_line) = match command {
@@ -108,19 +107,25 @@ fn warn_of_placeholders(command: &Command, columns: &[String]) {
     let is_name =
         |it: &String| !it.is_empty() && it.chars().all(|c| c.is_alphanumeric() || c == '_');
     for word in words {
+        if let Some(name) = placeholder(&word).filter(|name| !is_line && is_name(name)) {
+            ensure!(
+                columns.is_empty() || names.contains(&name),
+                "the command has {word}, but a task has only {}; if the braces are the program's \
+                 own, put a space inside them",
+                names.join(", ")
+            );
+            continue;
+        }
         let text = word.to_ascii_lowercase().replace("${", "");
-        match placeholder(&word).filter(|name| !is_line && is_name(name)) {
-            Some(name) if names.contains(&name) => {}
-            Some(_) => note(format!("warning: {word} stays as it is; tasks have {}", names.join(", "))),
-            None => names.iter().filter(|name| text.contains(&format!("{{{name}}}"))).for_each(|name| {
-                let variable = if name == "task" { "DOWNBEAT_TASK" } else { name };
-                note(format!(
-                    "warning: {{{name}}} is replaced only as a whole argument of a list; in a shell \
-                     line, write \"${variable}\""
-                ));
-            }),
+        for name in names.iter().filter(|name| text.contains(&format!("{{{name}}}"))) {
+            let variable = if name == "task" { "DOWNBEAT_TASK" } else { name };
+            note(format!(
+                "warning: {{{name}}} is replaced only as a whole argument of a list; in a shell \
+                 line, write \"${variable}\""
+            ));
         }
     }
+    Ok(())
 }
 
 /// Narrows `job`, which ran as `id`, to the tasks that did not succeed there.

@@ -196,6 +196,7 @@ fn a_tables_values_stay_text() {
     let refused =
         |options: &[&str]| grid.user.downbeat(&[&["run"], options, &["--", "true"]].concat());
     refused(&["--table=t.csv", "--array=1-4"]).is_refused("it has 3 tasks");
+    grid.user.downbeat(&["run", "--table=t.csv", "--", "echo", "{nmae}"]).is_refused("only name");
     fs::write(grid.user.home.join("t.csv"), "a,b\n1,2\n3\n").unwrap();
     refused(&["--table=t.csv"]).is_refused("t.csv: line 3");
 }

@@ -11,6 +11,7 @@ const LINE_ENDS: [char; 2] = ['\n', '\r'];
 /// A column with one of these names would change how the task itself runs.
 const TAKEN: [&str; 6] = ["PATH", "HOME", "PWD", "IFS", "ENV", "BASH_ENV"];
 const TAKEN_PREFIXES: [&str; 2] = ["DOWNBEAT_", "LD_"];
+const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
@@ -59,7 +60,34 @@ impl Table {
             let problem = format!("it has {} tasks; give 1 to {}", rows.len(), limits::TASKS);
             return Err(BadTable { line: line_at(text.as_bytes(), text.len()), problem });
         }
-        Ok(Self { text, separator, columns: columns.unwrap_or_default(), rows })
+        let table = Self { text, separator, columns: columns.unwrap_or_default(), rows };
+        table.check_ends().map(|()| table)
+    }
+
+    /// Spreadsheets have units below the header, and totals at the bottom.
+    fn check_ends(&self) -> Result<(), BadTable> {
+        let Some((first, last)) = self.row(1).zip(self.row(self.rows())) else { return Ok(()) };
+        let bad = |start: Option<&usize>, what| {
+            let line = line_at(self.text.as_bytes(), start.copied().unwrap_or_default());
+            let problem = format!("this looks like {what}; remove it or, if it is a task, move it");
+            Err(BadTable { line, problem })
+        };
+        if self.columns.len() < 2 || self.rows() < 3 {
+            return Ok(());
+        }
+        let is_number = |value: &Cow<str>| value.parse::<f64>().is_ok();
+        let is_unit = |(column, value): (usize, &Cow<str>)| {
+            let mut below = (2..=self.rows().min(100)).filter_map(|number| self.row(number));
+            !value.is_empty() && below.all(|row| row.get(column).is_some_and(is_number))
+        };
+        if !first.iter().any(is_number) && first.iter().enumerate().any(is_unit) {
+            return bad(self.rows.first(), "a row of units");
+        }
+        let label = last.iter().find(|value| !value.is_empty()).map(|it| it.to_lowercase());
+        match label.is_some_and(|label| TOTALS.contains(&label.trim_end_matches(':'))) {
+            true => bad(self.rows.last(), "a row of totals"),
+            false => Ok(()),
+        }
     }
 
     /// Each is fit to be a variable's name. A file of lines has the one column `line`.
@@ -274,6 +302,8 @@ mod tests {
             ("a,b\n1,2\na,b\n", 3, "repeated"),
             ("a;b\n1;0,5\n", 2, "decimal comma"),
             ("a\0,\0b\0", 1, "UTF-8"),
+            ("a,b\n,kg\nx,1\ny,2\n", 2, "units"),
+            ("a,b\nx,1\ny,2\nTotal,3\n", 4, "totals"),
             ("a,b\n", 2, "0 tasks"),
         ] {
             let bad = read(text, Layout::Csv).unwrap_err();
