@@ -176,6 +176,21 @@ fn the_tasks_of_a_lost_lease_run_again_only_within_retries() {
 }
 
 #[test]
+fn with_retries_the_tasks_of_a_silent_site_run_elsewhere() {
+    let mut grid = Grid::of([Site::fork("north", 1), Site::fork("south", 1)]);
+    grid.reconfigure(BROKER, |config| format!("silence = '1s'\n{config}"));
+    let (ran, gate) = (grid.trace(), grid.gate());
+    let note = ran.note("$DOWNBEAT_SITE");
+    let command = format!("{note}; [ $DOWNBEAT_SITE = south ] || exec sleep 600; {}", gate.wait());
+    let job = grid.user.submit(json!({"command": command, "array": "1-2", "retries": 1}));
+    ran.reaches(2);
+    grid.kill("north");
+    gate.open();
+    assert_eq!(job.succeeds().array.unwrap().retried, 1);
+    assert_eq!(ran.sorted(), ["north", "south", "south"]);
+}
+
+#[test]
 fn a_tables_values_stay_text() {
     let grid = Grid::compass(1);
     let table = "\u{feff}Name;the value\r\na b;$(echo no)\r\n\r\n\"c;\"\"d\";`x` *\r\nlast;007\r\n";

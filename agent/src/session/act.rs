@@ -52,6 +52,9 @@ impl Session {
     }
 
     fn check_in(&mut self) {
+        if let Err(outcome) = self.prepare_tasks() {
+            return self.events.push_back(Event::Failed(outcome));
+        }
         match self.rendezvous() {
             Ok(rendezvous) => {
                 let (host, processes) = (self.plan.here.host.clone(), self.plan.here.processes);
@@ -76,8 +79,8 @@ impl Session {
 
     fn start(&mut self, grant: &Grant) {
         let Some(mut program) = self.program.take() else { return };
-        if let Some(array) = self.orders.array.clone() {
-            return self.start_tasks(program, &array);
+        if let Some((array, workspace)) = self.orders.array.clone().zip(self.workspace.take()) {
+            return self.start_tasks(program, &array, workspace);
         }
         if let Err(outcome) = self.open_console(&mut program, grant) {
             return self.events.push_front(Event::Started { processes: 0, failure: Some(outcome) });

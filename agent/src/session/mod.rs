@@ -35,7 +35,7 @@ use crate::supervisor::{Event, Supervisor};
 use crate::system::family;
 use crate::system::memory::MemoryGauge;
 use crate::system::raw::{self, Reaped};
-use crate::tasks::Runner;
+use crate::tasks::{Runner, Workspace};
 use crate::uplink::Uplink;
 
 const MEMORY_INTERVAL: Span = Span::from_millis(200);
@@ -69,6 +69,8 @@ struct Session {
     ports: Option<Ports>,
     /// In an array's allocation, from the start until its last tally.
     tasks: Option<Runner>,
+    /// Theirs, from check-in until the start.
+    workspace: Option<Workspace>,
     console: Option<Console>,
     /// `Some` from the start until no process is left.
     metering: Option<Metering>,
@@ -107,6 +109,7 @@ pub async fn run(job: Job, mut journal: Journal, keeper: Pid, clock: Stopwatch) 
         pmi: None,
         ports: None,
         tasks: None,
+        workspace: None,
         console: None,
         metering: None,
         withheld: None,

@@ -2,25 +2,43 @@
 
 use std::process::ExitStatus;
 
-use downbeat_schemas::Moment;
 use downbeat_schemas::agent::{ArrayOrders, Entry};
 use downbeat_schemas::array::Tally;
+use downbeat_schemas::{Moment, Outcome};
 use tokio::sync::mpsc;
 
 use super::{Metering, Session};
 use crate::program::Program;
 use crate::supervisor::Event;
-use crate::tasks::Runner;
+use crate::tasks::{Runner, Workspace};
 
 /// Chunks on their way from the tasks' pipes to the journal.
 const OUTPUT_BACKLOG: usize = 32;
 
 impl Session {
-    pub(super) fn start_tasks(&mut self, program: Program, array: &ArrayOrders) {
+    /// Done as the node checks in.
+    pub(super) fn prepare_tasks(&mut self) -> Result<(), Outcome> {
+        let Some(array) = &self.orders.array else { return Ok(()) };
+        let workspace = Workspace::new(
+            self.orders.subjob.directory.as_deref(),
+            &self.directory,
+            &array.outputs,
+        );
+        let unreadable =
+            |error| Outcome::SiteFailure { detail: format!("cannot list the inputs: {error}") };
+        self.workspace = Some(workspace.map_err(unreadable)?);
+        Ok(())
+    }
+
+    pub(super) fn start_tasks(
+        &mut self,
+        program: Program,
+        array: &ArrayOrders,
+        workspace: Workspace,
+    ) {
         let (sink, output) = mpsc::channel(OUTPUT_BACKLOG);
         let slots = self.plan.here.processes;
-        match Runner::new(program, (&self.orders, array, &self.directory), slots, sink, self.clock)
-        {
+        match Runner::new(program, (&self.orders, array), workspace, slots, sink, self.clock) {
             Ok(runner) => {
                 (self.tasks, self.output) = (Some(runner), Some(output));
                 self.events.push_front(Event::Started { processes: 1, failure: None });

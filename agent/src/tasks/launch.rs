@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 
-use downbeat_schemas::agent::{ArrayOrders, Orders, SCRATCH_DIRECTORY};
+use downbeat_schemas::agent::{ArrayOrders, Orders};
 use downbeat_schemas::array::{Indices, Table, placeholder};
 use downbeat_schemas::{Command, Outcome, Output, Stream};
 use nix::sched::{sched_getaffinity, sched_setaffinity};
@@ -39,16 +39,14 @@ impl Launcher {
     pub fn new(
         mut program: Program,
         orders: &Orders,
-        ArrayOrders { array, processes, outputs, .. }: &ArrayOrders,
-        job_directory: &Path,
+        ArrayOrders { array, processes, .. }: &ArrayOrders,
+        workspace: Workspace,
         slots: u32,
     ) -> Result<Self, Outcome> {
         let indices = array.range.clone().ok_or_else(|| cannot_start("it has no tasks".into()))?;
-        let chosen = orders.subjob.directory.as_deref().map(downbeat_files::at_site).transpose();
-        let chosen = chosen.map_err(|why| cannot_start(why.to_string()))?;
-        let shared = chosen.clone().unwrap_or_else(|| job_directory.join(SCRATCH_DIRECTORY));
         let read = |(path, layout): (&str, _)| {
-            let bytes = std::fs::read(shared.join(path)).map_err(|error| error.to_string());
+            let bytes =
+                std::fs::read(workspace.shared.join(path)).map_err(|error| error.to_string());
             let table = bytes.and_then(|it| Table::read(it, layout).map_err(|it| it.to_string()));
             table.map_err(|why| cannot_start(format!("cannot read {path}: {why}")))
         };
@@ -62,7 +60,7 @@ impl Launcher {
             indices,
             table: array.file().map(read).transpose()?,
             binding: Binding::new(orders, slots),
-            workspace: Workspace::new(shared, chosen.is_none(), outputs).map_err(unwritable)?,
+            workspace,
         })
     }
 

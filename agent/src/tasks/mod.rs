@@ -7,7 +7,6 @@ mod workspace;
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::ExitStatus;
 
 use backlog::Backlog;
@@ -18,6 +17,7 @@ use launch::Launcher;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::sync::mpsc;
+pub use workspace::Workspace;
 
 use crate::clock::Stopwatch;
 use crate::program::Program;
@@ -77,7 +77,8 @@ pub struct Runner {
 impl Runner {
     pub fn new(
         program: Program,
-        (orders, array, directory): (&Orders, &ArrayOrders, &Path),
+        (orders, array): (&Orders, &ArrayOrders),
+        workspace: Workspace,
         slots: u32,
         sink: mpsc::Sender<Output>,
         clock: Stopwatch,
@@ -85,7 +86,7 @@ impl Runner {
         let last_start = Moment::EPOCH + (orders.walltime - array.walltime);
         Ok(Self {
             backlog: Backlog::new(slots, last_start, clock.now()),
-            launcher: Launcher::new(program, orders, array, directory, slots)?,
+            launcher: Launcher::new(program, orders, array, workspace, slots)?,
             walltime: array.walltime,
             clock,
             sink,

@@ -7,8 +7,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use downbeat_files::{Found, Kind, find};
+use downbeat_files::{Found, Kind, at_site, find};
 use downbeat_schemas::Outcome;
+use downbeat_schemas::agent::SCRATCH_DIRECTORY;
 use downbeat_schemas::array::outputs::{DONE_PREFIX, FAILED_PREFIX, for_task};
 use downbeat_schemas::files::OutputFile;
 
@@ -16,7 +17,8 @@ use downbeat_schemas::files::OutputFile;
 const PRIVATE: &str = ".tasks";
 
 pub struct Workspace {
-    shared: PathBuf,
+    /// The allocation's directory, where the inputs are.
+    pub shared: PathBuf,
     outputs: Vec<OutputFile>,
     /// What a task is shown of the allocation's directory. `None` where tasks run in that itself.
     inputs: Option<Vec<Shown>>,
@@ -32,11 +34,20 @@ enum Shown {
 }
 
 impl Workspace {
-    /// `shared` is where the inputs are. If the user chose that, or `setup` has left it, tasks run
-    /// where the agent is.
-    pub fn new(shared: PathBuf, is_scratch: bool, outputs: &[OutputFile]) -> io::Result<Self> {
+    /// Call it before the start, while no other node's outputs can be mistaken for inputs. If the
+    /// user chose the directory, or `setup` has left it, tasks run where the agent is.
+    pub fn new(
+        chosen: Option<&str>,
+        job_directory: &Path,
+        outputs: &[OutputFile],
+    ) -> io::Result<Self> {
+        let shared = match chosen {
+            Some(path) => at_site(path).map_err(io::Error::other)?,
+            None => job_directory.join(SCRATCH_DIRECTORY),
+        };
         let mut inputs = None;
-        if is_scratch && !outputs.is_empty() && shared.canonicalize()? == env::current_dir()? {
+        if chosen.is_none() && !outputs.is_empty() && shared.canonicalize()? == env::current_dir()?
+        {
             list(&shared, Path::new(""), outputs, inputs.insert(vec![]))?;
         }
         Ok(Self { shared, outputs: outputs.into(), inputs })
