@@ -63,11 +63,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
             if args.dry_run {
                 inputs.rehearse(&mut description).await.wrap_err(file.clone())?;
             } else {
-                inputs
-                    .send(session, &mut description)
-                    .await
-                    .wrap_err(file.clone())?
-                    .inspect(|it| note(it));
+                let sent = inputs.send(session, &mut description).await.wrap_err(file.clone())?;
+                sent.iter().for_each(note);
             }
             signed.push((session.sign(description, &sites).wrap_err(file.clone())?, file));
         }

@@ -13,6 +13,7 @@ use downbeat_files::{Answerer, Ferry, FileError, FileResult};
 use downbeat_identity::Trust;
 use downbeat_schemas::files::Digest;
 use downbeat_schemas::{PlacementId, Subject};
+use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -77,9 +78,12 @@ impl Supply {
             let open = conductors.wait_for(|it| it.get(conductor).is_some_and(|it| it.is_open()));
             let ferry = open.await.ok().and_then(|it| it.get(conductor).cloned());
             let ferry = ferry.ok_or_else(|| FileError::refused("the gatekeeper is stopping"))?;
-            match ferry.answer(errand.clone()).await {
-                Err(_) if !ferry.is_open() => {}
-                answer => return answer,
+            // A connection can die without a word. That shows when the conductor opens another.
+            let is_replaced =
+                |all: &HashMap<_, _>| all.get(conductor).is_none_or(|it| !Arc::ptr_eq(it, &ferry));
+            tokio::select! {
+                answer = ferry.answer(errand.clone()) => if ferry.is_open() { return answer },
+                () = conductors.wait_for(is_replaced).map(drop) => {}
             }
         }
     }
