@@ -5,10 +5,11 @@ use std::str::FromStr;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use downbeat_files::FileError;
+use downbeat_files::{Buffer, FileError};
 use downbeat_identity::Peer;
 use downbeat_schemas::files::{Digest, FilePath, InputFile, Tree};
-use downbeat_schemas::{Moment, PlacementId, SiteName, StepName, SubjobName};
+use downbeat_schemas::{Moment, PlacementId, SiteName, StepName, SubjobName, limits};
+use futures_util::TryStreamExt;
 use futures_util::stream::BoxStream;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -153,6 +154,17 @@ impl std::fmt::Display for ByteRange {
             Self::Between(first, Some(last)) => write!(f, "{first}-{last}"),
         }
     }
+}
+
+pub(crate) async fn collect_piece(mut body: ByteStream) -> Result<Bytes, ApiError> {
+    let mut piece = Buffer::with_room(limits::PIECE.bytes());
+    while let Some(bytes) = body.try_next().await? {
+        if (piece.len() + bytes.len()) as u64 > limits::PIECE.bytes() {
+            return Err(ApiError::Invalid(format!("a piece has at most {}", limits::PIECE)));
+        }
+        piece.extend_from_slice(&bytes);
+    }
+    Ok(piece.into())
 }
 
 impl From<FileError> for ApiError {

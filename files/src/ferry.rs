@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::{FileError, FileResult};
+use crate::{Buffer, FileError, FileResult};
 
 const ASK: u8 = 1;
 const ANSWER: u8 = 2;
@@ -175,9 +175,9 @@ async fn listen<Theirs: DeserializeOwned + Send + 'static>(
             return Err(io::ErrorKind::InvalidData.into());
         }
         let (mut body, mut rest) =
-            (Vec::with_capacity(length as usize), (&mut reader).take(length.into()));
+            (Buffer::with_room(length.into()), (&mut reader).take(length.into()));
         while body.len() < length as usize {
-            if rest.read_buf(&mut body).await? == 0 {
+            if rest.read_buf(&mut *body).await? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }

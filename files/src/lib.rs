@@ -8,6 +8,7 @@
 //! Servers keep pieces on [`Shelves`], and ask each other for them over a [`Ferry`]. Whoever needs
 //! the files [`unpack`]s them from any [`Source`].
 
+mod buffer;
 pub mod errands;
 mod error;
 mod ferry;
@@ -21,6 +22,7 @@ mod tests;
 mod unpack;
 pub mod web;
 
+pub use buffer::{Buffer, read_piece};
 pub use error::{FileError, FileResult, blocking};
 pub use ferry::{Answerer, Ferry, from_json, to_json};
 pub use find::{Found, Kind, Pattern, Survey, at_site, find, find_local, resolve_inside, survey};

@@ -12,7 +12,9 @@ use tokio::sync::mpsc;
 
 use crate::manifest::too_many_files;
 use crate::piece::FULL;
-use crate::{Entry, FileError, FileResult, Found, Kind, Manifest, Piece, Sink, WINDOW, blocking};
+use crate::{
+    Buffer, Entry, FileError, FileResult, Found, Kind, Manifest, Piece, Sink, WINDOW, blocking,
+};
 
 /// Files up to this size share pieces.
 const SMALL: u64 = FULL / 4;
@@ -28,8 +30,9 @@ pub async fn pack(mut found: Vec<Found>, sink: &dyn Sink) -> FileResult<Tree> {
         return Err(too_many_files());
     }
     let (out, mut pieces) = mpsc::channel(1);
-    let cutting =
-        blocking(|| Cutter { manifest: Manifest::default(), shared: vec![], out }.cut(found));
+    let cutting = blocking(|| {
+        Cutter { manifest: Manifest::default(), shared: Buffer::default(), out }.cut(found)
+    });
     let sending = stream::poll_fn(move |context| pieces.poll_recv(context))
         .map(|piece| sink.put(piece))
         .buffer_unordered(WINDOW)
@@ -49,10 +52,10 @@ pub async fn pack_stream(
     let mut manifest = Manifest::default();
     let mut file = Entry { path, bytes: 0, executable, piece: 0, offset: 0 };
     while !is_over {
-        let mut bytes = vec![];
+        let mut bytes = Buffer::with_room(FULL);
         while !is_over && bytes.len() < FULL as usize {
-            bytes
-                .extend_from_slice(&unread.split_to(unread.len().min(FULL as usize - bytes.len())));
+            let room = FULL as usize - bytes.len();
+            bytes.extend_from_slice(&unread.split_to(unread.len().min(room)));
             if unread.is_empty() {
                 let next = body.try_next().await?;
                 (is_over, unread) = (next.is_none(), next.unwrap_or_default());
@@ -72,7 +75,7 @@ pub async fn pack_stream(
 struct Cutter {
     manifest: Manifest,
     /// The piece that small files are being added to.
-    shared: Vec<u8>,
+    shared: Buffer,
     out: mpsc::Sender<Piece>,
 }
 
@@ -92,7 +95,9 @@ impl Cutter {
             let mut left = bytes;
             while left > 0 {
                 let length = left.min(FULL);
-                self.shared.reserve(length as usize);
+                if self.shared.is_empty() {
+                    self.shared = Buffer::with_room(length);
+                }
                 let read = (&mut file).take(length).read_to_end(&mut self.shared);
                 if read.map_err(FileError::cannot("read", &source))? as u64 != length {
                     return Err(FileError::Refused(format!("`{path}` shrank while it was read")));

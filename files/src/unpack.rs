@@ -13,7 +13,7 @@ use nix::fcntl::OFlag;
 
 use crate::manifest::Stretch;
 use crate::piece::FULL;
-use crate::{Entry, FileError, FileResult, Manifest, Piece, Source, WINDOW, blocking};
+use crate::{Buffer, Entry, FileError, FileResult, Manifest, Piece, Source, WINDOW, blocking};
 
 /// Replaces files of the same names. A large file has its name only once it is whole, and what an
 /// earlier try left of it is not fetched again.
@@ -144,7 +144,8 @@ async fn fill(
 ) -> FileResult<()> {
     let old = draft.clone();
     let is_there = move || {
-        let mut bytes = vec![0; length as usize];
+        let mut bytes = Buffer::with_room(length);
+        bytes.resize(length as usize, 0);
         Ok(old.read_exact_at(&mut bytes, in_file).is_ok() && Piece::of(bytes).digest() == digest)
     };
     if in_file + length <= had && blocking(is_there).await? {

@@ -5,9 +5,7 @@ use std::collections::hash_map::Entry;
 use std::path::Path;
 
 use async_trait::async_trait;
-use downbeat_files::{
-    FileResult, Found, Kind, Pattern, Piece, Sink, find_local, pack, pack_stream,
-};
+use downbeat_files::{FileResult, Found, Kind, Pattern, Piece, Sink, find_local, pack};
 use downbeat_schemas::files::{FilePath, InputFile, Location, Tree};
 use downbeat_schemas::workflow::Graph;
 use downbeat_schemas::{Command, Description, OsText, Subjob};
@@ -97,18 +95,6 @@ impl Session {
     /// Paths are relative to `base`.
     pub async fn send_inputs(&self, job: &mut Description, base: &Path) -> Result<()> {
         Inputs::find(job, base)?.send(self, job).await.map(drop)
-    }
-
-    pub async fn send_bytes(
-        &self,
-        name: &FilePath,
-        bytes: Vec<u8>,
-        executable: bool,
-    ) -> Result<InputFile> {
-        let transfer = Transfer::new(&self.client, "sending", bytes.len() as u64);
-        let tree =
-            pack_stream(name.clone(), executable, stream::iter([Ok(bytes.into())]), &transfer);
-        Ok(InputFile::stored(name, tree.await.map_err(failure)?))
     }
 }
 

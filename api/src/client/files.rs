@@ -5,14 +5,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use downbeat_files::Piece;
 use downbeat_schemas::files::Digest;
-use downbeat_schemas::limits;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
 use hyper::Method;
 use hyper::body::Incoming;
 use tokio::time::timeout;
 
 use super::{Client, job_path, query_string, unanswered};
+use crate::files::collect_piece;
 use crate::{
     ApiError, ByteRange, ByteStream, FileChoice, FileInfo, FileQuery, Origin, PartOutputs,
 };
@@ -38,16 +38,9 @@ impl Client {
     pub async fn piece(&self, of: &Origin, digest: Digest) -> Result<Bytes, ApiError> {
         let path = format!("/v1/pieces/{digest}?{}", query_string(of)?);
         let (response, requester) = self.send(Method::GET, &path, vec![]).await?;
-        let (most, mut body) = (limits::PIECE.bytes() as usize, chunks(response.into_body()));
-        let mut piece = Vec::with_capacity(most);
-        while let Some(bytes) = body.try_next().await? {
-            if piece.len() + bytes.len() > most {
-                return Err(unanswered("the piece is too large"));
-            }
-            piece.extend_from_slice(&bytes);
-        }
+        let piece = collect_piece(chunks(response.into_body())).await?;
         self.keep(requester);
-        Ok(piece.into())
+        Ok(piece)
     }
 
     pub async fn files(&self, job: &str, query: &FileQuery) -> Result<Vec<FileInfo>, ApiError> {

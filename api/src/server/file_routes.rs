@@ -13,7 +13,6 @@ use axum::http::header::{
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use downbeat_schemas::files::{Digest, FilePath, InputFile};
-use downbeat_schemas::limits;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -24,6 +23,7 @@ use super::extract::{Named, Options, Payload};
 use super::openapi::{Describe, Operation};
 use super::routes::{Answer, Api, Routes};
 use crate::error::problem;
+use crate::files::collect_piece;
 use crate::{
     ApiError, ByteRange, ByteStream, FileBody, FileChoice, FileInfo, FileQuery, Origin, PartOutputs,
 };
@@ -74,17 +74,9 @@ async fn put(
     State(api): State<Api>,
     Caller(caller): Caller,
     Named(digest): Named<Digest>,
-    Upload(mut body): Upload,
+    Upload(body): Upload,
 ) -> Answer<Digest> {
-    let most = limits::PIECE.bytes() as usize;
-    let mut piece = Vec::with_capacity(most);
-    while let Some(bytes) = body.try_next().await? {
-        if piece.len() + bytes.len() > most {
-            return Err(ApiError::Invalid(format!("a piece has at most {}", limits::PIECE)));
-        }
-        piece.extend_from_slice(&bytes);
-    }
-    api.jobs.files().put(&caller, digest, piece.into()).await.map(|()| Json(digest))
+    api.jobs.files().put(&caller, digest, collect_piece(body).await?).await.map(|()| Json(digest))
 }
 
 async fn piece(

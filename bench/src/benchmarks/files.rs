@@ -6,14 +6,16 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use downbeat_api::Follow;
 use downbeat_identity::Credential;
-use downbeat_schemas::{JobId, Moment};
+use downbeat_schemas::{Control, Update};
 use openssl::ssl::{SslAcceptor, SslConnector, SslMethod, SslVerifyMode};
 use serde_json::json;
+use tokio::process::Command;
 use tokio::time::sleep;
 
 use crate::report::{Goal, Report};
-use crate::rig::{Grid, Site, User, highest_peak, time};
+use crate::rig::{Grid, Site, User, highest_peak, output, time};
 use crate::{Options, Result};
 
 const BLOCK: usize = 1_000_000;
@@ -74,26 +76,44 @@ pub async fn run(options: &Options, report: &mut Report) -> Result {
     Ok(())
 }
 
-/// The job renames its input, so its own time is next to nothing.
+/// It stops between the legs, to remove the copies that are no longer needed. The job renames its
+/// input, so its own time is next to nothing.
 async fn trip(user: &User, home: &Path, name: &str) -> Result<Trip> {
+    let sh = async |script: &str| {
+        output(Command::new("sh").args(["-ec", script]).current_dir(home)).await
+    };
+    let sum = async |path: &str| {
+        sh(&format!("find {path} -type f | sort | xargs cat | cksum; rm -r {path}")).await
+    };
     let (file, target) = (home.join("job.json"), home.join("got"));
-    fs::write(
-        &file,
-        json!({"command": ["/bin/mv", name, "out"], "inputs": name, "outputs": "out"}).to_string(),
-    )?;
-    let begun = Instant::now();
-    let id: JobId = user.downbeat(&["submit", &file.to_string_lossy()]).await?.trim().parse()?;
-    let (submit, submitted) = (begun.elapsed().as_secs_f64() * 1e3, Moment::now());
-    user.finish(&id).await?;
-    let ended = Moment::now();
-    let started = user.client.status(id.as_str()).await?.started.ok_or("the job never started")?;
-    let get = time(user.downbeat(&["get", id.as_str(), "--to", &target.to_string_lossy()])).await?;
-    let mut compare = tokio::process::Command::new("diff");
-    crate::rig::output(compare.arg("-rq").arg(home.join(name)).arg(target.join("out"))).await?;
-    fs::remove_dir_all(target)?;
-    let [staging, gathering] =
-        [started - submitted, ended - started].map(|span| span.secs_f64() * 1e3);
-    Ok(Trip { submit, staging, gathering, get })
+    fs::write(&file, json!({"command": "true", "inputs": name, "start_after": "+1h"}).to_string())?;
+    let submit = time(user.downbeat(&["submit", &file.to_string_lossy()])).await?;
+    let sent = sum(name).await?;
+
+    let signed = user.client.envelope("last").await?.unverified_mandate()?.description;
+    let inputs = &signed.subjobs.first().ok_or("no subjob")?.inputs;
+    let job = json!({"command": ["/bin/mv", name, "out"], "inputs": inputs, "outputs": "out", "hold_barrier": true});
+    let (job, how) = (user.submit(&job).await?, Follow { wait: true, ..Follow::default() });
+    let (id, mut ready) = (job.id.as_str(), None);
+    let mut updates = user.client.follow(id, &how).await?;
+    while ready.is_none() {
+        if let Update::Status(status) = updates.next().await?.ok_or("the job was never ready")? {
+            ready = status.subjobs.first().and_then(|part| part.checked_in);
+        }
+    }
+    let staging = ready.map_or(f64::NAN, |ready| (ready - job.submitted).secs_f64() * 1e3);
+    sh("find .. -type f -path '*/pieces/*' -delete").await?;
+
+    let gathering = time(async {
+        user.client.control(id, Control::ReleaseBarrier).await?;
+        user.finish(&job.id).await
+    });
+    let gathering = gathering.await?;
+    let get = time(user.downbeat(&["get", id, "--to", &target.to_string_lossy()])).await?;
+    match sum("got/out").await? == sent {
+        true => Ok(Trip { submit, staging, gathering, get }),
+        false => Err("what came back is not what was sent".into()),
+    }
 }
 
 fn write_random(path: &Path, blocks: usize, block: usize) -> Result {

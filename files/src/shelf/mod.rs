@@ -18,7 +18,7 @@ use downbeat_schemas::{Size, Span, Subject};
 
 pub use sweep::sweep_times;
 
-use crate::{FileError, FileResult, Piece, Sink, Source, blocking};
+use crate::{FileError, FileResult, Piece, Sink, Source, blocking, read_piece};
 
 const OWNER_FILE: &str = "owner";
 const PIECES: &str = "pieces";
@@ -117,7 +117,9 @@ impl Shelf {
     /// Unchecked, for whoever only passes the bytes on.
     pub async fn read(&self, digest: Digest) -> FileResult<Bytes> {
         self.on_disk(move |shelf| match shelf.touch(&digest) {
-            true => fs::read(shelf.piece(&digest)).map(Bytes::from).map_err(shelf.failed()),
+            true => File::open(shelf.piece(&digest))
+                .and_then(|file| read_piece(&file, file.metadata()?.len()))
+                .map_err(shelf.failed()),
             false => Err(FileError::Missing(format!("piece {digest} is not kept here"))),
         })
         .await

@@ -8,7 +8,9 @@ mod pool;
 mod supply;
 mod visitors;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 pub(crate) use chores::Task;
@@ -30,6 +32,7 @@ use crate::{Config, StartError};
 
 /// Pieces that one account's worker may ask for at once.
 const AT_ONCE: usize = 64;
+const LONGEST_SWEEP: Duration = Duration::from_secs(600);
 
 pub(crate) struct Porter {
     config: Arc<Config>,
@@ -116,11 +119,9 @@ impl Porter {
         }
     }
 
-    async fn accounts_in_use(&self) -> std::collections::BTreeSet<Option<String>> {
+    async fn accounts_in_use(&self) -> BTreeSet<Option<String>> {
         let parts = self.store.a_part_of_each_owner::<Placed>().await;
         let parts = parts.inspect_err(|error| tracing::error!(%error, "cannot read the store"));
         parts.into_iter().flatten().map(|part| part.account).collect()
     }
 }
-
-const LONGEST_SWEEP: std::time::Duration = std::time::Duration::from_secs(600);

@@ -147,6 +147,9 @@ impl Description {
         self.validate_shape(subjob)?;
         requirements(subjob)?;
         subjob.validate_files()?;
+        require("stdin", subjob.stdin.is_none() || !self.interactive, || {
+            "an `interactive` job reads live input; leave one of the two out".into()
+        })?;
         if let Some(site) = &subjob.site {
             require("site", self.allows(subjob, site), || {
                 format!("`{site}` is not in the job's `sites`; add it there")

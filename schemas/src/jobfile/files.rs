@@ -56,7 +56,8 @@ pub fn standard_input(inputs: &mut Vec<InputFile>, stdin: InputFile) -> Option<F
     let name = stdin.name()?;
     let is_in = |input: &InputFile| input.name().is_some_and(|it| it.covers(&name));
     let is_only_a_name = stdin.is_unread() && stdin.to.is_none() && stdin.local_path().is_some();
-    if !inputs.contains(&stdin) && !(is_only_a_name && inputs.iter().any(is_in)) {
+    let is_listed = inputs.contains(&stdin) || (is_only_a_name && inputs.iter().any(is_in));
+    if !is_listed {
         inputs.push(stdin);
     }
     Some(name)

@@ -36,7 +36,7 @@ fn scratch_cache_and_results_expire_but_not_under_a_running_job() {
     });
     gate.open();
     slow.succeeds();
-    eventually("all is swept", || held(&grid, "north") + &held(&grid, BROKER) == "");
+    eventually("all is swept", || ["north", BROKER].iter().all(|it| held(&grid, it).is_empty()));
     job.command(&["get"]).is_refused("they were kept until");
 }
 

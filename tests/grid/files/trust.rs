@@ -3,10 +3,13 @@
 use std::fs;
 
 use downbeat_api::ApiError;
+use downbeat_identity::{Excerpts, sign, sign_receipt};
+use downbeat_schemas::files::{Passed, Receipt, Tree};
 use serde_json::json;
 
 use super::{one_site, read};
-use crate::harness::{BROKER, Grid, Site, block_on};
+use crate::harness::{BROKER, Grid, HandBroker, Site, assert_says, block_on, mandate};
+use crate::refusals::placement;
 
 #[test]
 fn knowing_a_digest_opens_no_other_users_file() {
@@ -45,6 +48,39 @@ fn a_broker_cannot_swap_an_input() {
     grid.user.downbeat(&["modify", &job.id, &now]).exits(0);
     job.fails(&["input `data`", "have been changed"]);
     ran.assert_empty();
+}
+
+#[test]
+fn only_an_allowed_site_says_what_an_earlier_step_made() {
+    let mut grid = one_site();
+    grid.kill(BROKER);
+    let steps = json!({"steps": [
+        {"name": "make", "command": "true", "outputs": "data"},
+        {"name": "use", "command": "true", "inputs": "data"},
+    ]});
+    let (job, mut broker) = (mandate(steps, &["north"]), HandBroker::connect(&grid, "north"));
+    let consumer = Excerpts::of(&sign(&job, &grid.user.credential()).unwrap()).step(1).unwrap();
+    let mut hand = |signer: &str, owner: &str, step: &str| {
+        let receipt = Receipt {
+            owner: owner.parse().unwrap(),
+            job: job.job.clone(),
+            step: Some(step.into()),
+            site: "north".parse().unwrap(),
+            placement: HandBroker::new_id(),
+            tree: Tree { manifest: vec![], files: 0, bytes: 0 },
+        };
+        let signed = sign_receipt(&receipt, &grid[signer].credential()).unwrap();
+        let (mut placement, url) = (placement(&consumer), grid["north"].url.to_string());
+        placement.share.passed =
+            vec![Passed { inputs: vec!["data".parse().unwrap()], signed, url }];
+        broker.run(placement)
+    };
+    let owner = grid.user.subject();
+    assert_says(hand(BROKER, &owner, "make"), "is no site of this job");
+    assert_says(hand("north", &owner, "use"), "does not come from the step that was signed");
+    assert_says(hand("north", "/CN=Other", "make"), "does not come from the step that was signed");
+    assert_says(hand("north", &owner, "make"), "a manifest cannot be read");
+    assert_says(broker.run(placement(&consumer)), "no earlier step made it");
 }
 
 #[test]

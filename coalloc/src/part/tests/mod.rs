@@ -1,4 +1,5 @@
 mod barrier;
+mod files;
 mod life;
 mod tenure;
 

@@ -88,7 +88,7 @@ impl AccountFiles {
         let give_up = tokio::time::Instant::now() + patience.duration();
         loop {
             let root = self.working_directory(&warrant.name, subjob)?;
-            let (directory, outputs) = (self.directory(&warrant.name), wanted(warrant, subjob));
+            let (directory, outputs) = (self.directory(&warrant.name), subjob.outputs.clone());
             let in_place = subjob.inputs.iter().filter(|input| input.from.site().is_some());
             let links: Vec<FilePath> = in_place.filter_map(InputFile::name).collect();
             let sightings = blocking(move || {
@@ -148,10 +148,6 @@ impl AccountFiles {
         shelf.pin(warrant.name.placement.to_string(), pieces, Some(until)).await?;
         Ok(tree)
     }
-}
-
-fn wanted(_: &Warrant, subjob: &Subjob) -> Vec<OutputFile> {
-    subjob.outputs.clone()
 }
 
 /// A pattern leaves out the inputs that are as they came.

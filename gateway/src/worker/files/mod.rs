@@ -25,6 +25,7 @@ use downbeat_schemas::{Moment, PlacementId, Size, Span, Subject, Subjob, limits}
 use rustix::net::{RecvFlags, recv};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
+use tokio::task::spawn_blocking;
 
 use super::{JobDirectory, PartName, Worker};
 use crate::admission::Admitted;
@@ -152,7 +153,7 @@ impl AccountFiles {
 
     async fn sweep(&self) -> FileResult<()> {
         let (jobs, rules) = (self.worker.jobs.clone(), self.worker.config.files.scratch);
-        blocking(move || Ok(scratch::sweep(&jobs, rules.quota, rules.keep))).await?;
+        let _ = spawn_blocking(move || scratch::sweep(&jobs, rules.quota, rules.keep)).await;
         for shelf in [self.cache.all().await, self.results.all().await].concat() {
             shelf.sweep().await?;
         }

@@ -2,16 +2,16 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use downbeat_files::{FileError, FileResult, Found, Kind, resolve_inside, survey};
+use downbeat_files::{FileError, FileResult, Found, Kind, read_piece, resolve_inside, survey};
 use downbeat_schemas::agent::{ORDERS_FILE, SCRATCH_DIRECTORY};
 use downbeat_schemas::files::FilePath;
-use downbeat_schemas::{JobId, Moment, PlacementId, Size, Span, limits};
+use downbeat_schemas::{JobId, Moment, PlacementId, Size, Span};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -62,11 +62,11 @@ pub(super) fn read(root: &Path, path: &FilePath, offset: u64, length: u64) -> Fi
     if !is_real_directory(root) {
         return Err(FileError::Missing("the job has no scratch directory".into()));
     }
-    let (source, length) = (resolve_inside(root, path)?, length.min(limits::PIECE.bytes()));
+    let source = resolve_inside(root, path)?;
     let read = || {
-        let (mut file, mut bytes) = (File::open(source)?, Vec::with_capacity(length as usize));
+        let mut file = File::open(source)?;
         file.seek(SeekFrom::Start(offset))?;
-        file.take(length).read_to_end(&mut bytes).map(|_| bytes.into())
+        read_piece(file, length)
     };
     read().map_err(FileError::cannot("read", path.as_ref()))
 }
