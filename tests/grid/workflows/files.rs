@@ -32,7 +32,7 @@ fn files_go_to_and_from_an_array() {
     let job = grid.user.submit(json!({"steps": [
         {"name": "first", "command": "cp word prefix", "inputs": ["word"], "outputs": ["prefix"]},
         {"name": "each", "array": "1-4", "command": each, "inputs": ["prefix"], "outputs": ["out"]},
-        {"name": "last", "command": "cat out/*", "inputs": ["out"]},
+        {"name": "last", "command": "cat task-*/out/*", "inputs": ["out"]},
     ]}));
     job.succeeds();
     assert_eq!(job.logs(), "task 1\ntask 2\ntask 3\ntask 4\n");
