@@ -5,6 +5,7 @@ const TYPING_PAUSE = 200;
 // Clocks and other people's jobs move without an event.
 const IDLE_REFRESH = 5000;
 const LOG_CHARACTERS = 500_000;
+const LOG_SOURCES = 10_000;
 
 const main = document.querySelector("main");
 const offline = document.querySelector("#offline");
@@ -78,6 +79,7 @@ function logWriter(log) {
   const scroll = paced(() => isAtEnd && log.scrollTo(0, log.scrollHeight), 50);
   return ({ rank, stream, data }, isAfterGap) => {
     const key = `${rank} ${stream}`;
+    if (decoders.size > LOG_SOURCES) decoders.clear();
     if (!decoders.has(key)) decoders.set(key, new TextDecoder());
     const bytes = Uint8Array.from(atob(data), (character) => character.charCodeAt(0));
     const chunk = document.createElement("span");
@@ -109,12 +111,18 @@ function stayLive() {
     morph(main, page.querySelector("main"));
   }), LEAST_PAUSE);
 
+  // All output comes before a change, so only now is an empty log known to be empty.
+  function catchUp() {
+    document.body.classList.add("caught-up");
+    refresh();
+  }
+
   // A browser opens only six connections to a server, so a hidden tab gives its own back.
   function connect() {
     source?.close();
     if (document.hidden || isOver) return;
     source = new EventSource(`${main.dataset.live}?after=${cursor}`);
-    source.addEventListener("change", refresh);
+    source.addEventListener("change", catchUp);
     source.addEventListener("output", (event) => {
       const position = Number(event.lastEventId);
       write(JSON.parse(event.data), position > cursor + 1);
@@ -123,7 +131,7 @@ function stayLive() {
     source.addEventListener("over", () => {
       isOver = true;
       source.close();
-      refresh();
+      catchUp();
     });
     source.addEventListener("error", () => source.close());
   }

@@ -6,16 +6,19 @@ use sqlx::QueryBuilder;
 
 use crate::{Store, StoreError, decode, decode_all, signed};
 
-/// A job's name, or one of its labels.
+/// A job's name, one of its labels, or the two together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tag(String);
 
 impl Tag {
+    /// The narrowest come first, since a search walks its first.
     pub fn all(name: Option<&str>, labels: &Labels) -> Vec<Self> {
-        let pairs = labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        // No label has an empty key.
-        let pairs = pairs.chain(name.map(|name| ("", name)));
-        pairs.map(|(key, value)| Self(format!("{key}={value}"))).collect()
+        let labels = || labels.iter().map(|(key, value)| format!("{key}={value}"));
+        // No label has an empty key, or a line break.
+        let name = name.map(|name| format!("={name}"));
+        let both =
+            name.iter().flat_map(|name| labels().map(move |label| format!("{label}\n{name}")));
+        both.chain(labels()).chain(name.clone()).map(Self).collect()
     }
 
     pub(crate) fn as_str(&self) -> &str {

@@ -27,6 +27,7 @@ pub(crate) fn routes() -> Router<Arc<Portal>> {
     let largest_form = usize::try_from(limits::MESSAGE.bytes()).unwrap_or(usize::MAX);
     Router::new()
         .route("/", get(jobs::page))
+        .route("/jobs", get(jobs::page))
         .route("/jobs/{job}", get(job::page).post(job::control))
         .route("/jobs/{job}/live", get(live::of_job))
         .route("/jobs/{job}/log", get(files::log))

@@ -1,8 +1,11 @@
+use std::fs;
+
 use downbeat_schemas::{Moment, Span};
 
 use super::reconfigure;
 use super::visitor::{Visitor, link};
 use crate::harness::{BROKER, Grid, Site};
+use crate::manual::{blocks, shell};
 
 fn small_grid() -> Grid {
     Grid::of([Site::fork("north", 2)])
@@ -86,4 +89,24 @@ fn browsers_can_have_a_name_and_a_certificate_of_their_own() {
     let visitor = Visitor::signed_in(&grid.user);
     assert_eq!(visitor.origin, url);
     visitor.page("/");
+}
+
+#[test]
+fn the_manuals_examples_work() {
+    let page = include_str!("../../../docs/portal.md");
+    let newcomer = Grid::empty();
+    let printed = shell(&newcomer.user, blocks(page, "sh")[0]);
+    assert_eq!(printed.matches(".localhost:").count(), 2, "{printed}");
+
+    let mut grid = small_grid();
+    let home = grid[BROKER].directory.clone();
+    fs::create_dir(home.join("web")).unwrap();
+    for name in ["portal.secret", "web/fullchain.pem", "web/key.pem"] {
+        fs::copy(home.join("host.pem"), home.join(name)).unwrap();
+    }
+    let tokens = "[tokens]\naudiences = ['grid']\nissuers = [{url = 'https://login.example.org'}]";
+    reconfigure(&mut grid, &format!("{tokens}\n{}", blocks(page, "toml")[0]));
+    assert!(link(&grid.user).starts_with("https://portal.example.org:2119/enter?"));
+    let stranger = Visitor::stranger(&grid.user, &grid.user.url.to_string());
+    stranger.get("/").is(401, "Sign in at login.example.org");
 }
