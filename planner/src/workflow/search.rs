@@ -9,6 +9,8 @@ use super::{Course, Ground, Plan, Stand};
 
 /// The tasks, edges and reads that all the rehearsals of one search may visit.
 const EFFORT: usize = 2_000_000;
+/// When a site comes or goes, all workflows that are under way are planned again at once.
+const LATER_EFFORT: usize = 50_000;
 /// The changes that are worth trying for each task.
 const CHANGES: usize = 200;
 /// Costs are shares of the plain list schedule's length. This is that of all the bytes it moves.
@@ -37,7 +39,9 @@ pub(super) fn best_plan(course: &Course, ground: &Ground) -> Plan {
         |task: &usize| course.stands[*task] == Stand::Waiting && !ground.fits[*task].is_empty();
     let free: Vec<usize> = order.iter().copied().filter(is_free).collect();
     let size: usize = flow.tasks.iter().map(|it| 1 + it.before.len() + it.reads.len()).sum();
-    let rounds = (EFFORT / size.max(1)).min(CHANGES * free.len());
+    let is_new = course.stands.iter().all(|stand| *stand == Stand::Waiting);
+    let effort = if is_new { EFFORT } else { LATER_EFFORT };
+    let rounds = (effort / size.max(1)).min(CHANGES * free.len());
     let mut changes = Changes { course, ground, free, rng: Rng::with_seed(0) };
     let mut current = best.clone();
     for round in 0..rounds {

@@ -20,10 +20,9 @@ const WORK: f64 = 10.0;
 #[test]
 #[ignore = "needs ../shared"]
 fn shared_workflows_run_over_three_sites_and_survive_the_loss_of_one() {
-    let files = recorded();
-    side_by_side(
-        files.iter().map(|file| (file.file_stem().unwrap().to_str().unwrap(), || survives(file))),
-    );
+    for files in recorded().chunks(2) {
+        side_by_side(files.iter().map(|file| (file.to_str().unwrap(), || survives(file))));
+    }
 }
 
 fn survives(file: &Path) {
@@ -54,9 +53,10 @@ fn survives(file: &Path) {
     stuck.reaches(1);
     grid.kill("north");
 
-    // One wait is bounded, so wait for each step.
-    for done in 1..=flow.tasks.len() {
-        job.until(|status| status.progress.is_some_and(|it| it.done as usize >= done));
+    // Each wait is bounded, and the whole may take longer.
+    let mut seen = job.status();
+    while !seen.state.is_final() {
+        seen = job.until(|status| status.progress != seen.progress || status.state.is_final());
     }
     job.succeeds();
     let logs = job.logs();
