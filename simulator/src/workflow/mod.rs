@@ -53,7 +53,8 @@ pub struct Arena<'a> {
     ground: Ground,
 }
 
-/// When each file comes to each place.
+/// A file and a place, and when the one comes to the other.
+type Arrival = ((usize, usize), Span);
 type Arrivals = HashMap<(usize, usize), Span>;
 
 impl<'a> Arena<'a> {
@@ -103,7 +104,7 @@ impl<'a> Arena<'a> {
         start: Span,
         slots: &[Slot],
         arrivals: &Arrivals,
-    ) -> (Span, Vec<((usize, usize), Span)>) {
+    ) -> (Span, Vec<Arrival>) {
         let (task, mut time, mut fetched) = (&self.flow.tasks[task], start, vec![]);
         for &index in &task.reads {
             let file = self.flow.files[index];
