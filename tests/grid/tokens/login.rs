@@ -144,3 +144,38 @@ fn with_curl_a_token_runs_a_whole_job() {
     let printed = shell(&grid.user, &blocks(PAGE, "sh")[1..].concat());
     assert!(printed.contains("hello from lab") && printed.contains("/sub=portal"), "{printed}");
 }
+
+#[test]
+fn the_manual_s_python_runs_a_job() {
+    let (grid, issuer) = demo();
+    let program = blocks(include_str!("../../../docs/api.md"), "python")[0];
+    fs::write(grid.user.home.join("job.py"), program).unwrap();
+    let script = format!("BEARER_TOKEN={} python3 job.py", robot_token(&grid, issuer));
+    assert_eq!(shell(&grid.user, &script), "hello from lab\n");
+}
+
+#[test]
+#[ignore = "needs schemathesis"]
+fn with_schemathesis_the_api_keeps_to_its_document() {
+    let (grid, issuer) = demo();
+    grid.user.submit(json!({"command": "echo x | tee out", "outputs": "out"})).succeeds();
+    let mut run = std::process::Command::new("schemathesis");
+    run.current_dir(&grid.user.home).args(["run", &format!("{}/v1/openapi.json", grid.user.url)]);
+    run.args(["--header", &format!("Authorization: Bearer {}", robot_token(&grid, issuer))]);
+    run.arg("--tls-verify").arg(&grid.user.trust_directory);
+    run.args(["--seed", "2119", "--max-examples", "40", "--no-color"]);
+    // It would wait for the end of the stream.
+    run.args(["--exclude-path", "/v1/events"]);
+    // A schema cannot say that a signature must hold, or that a name must exist.
+    run.args(["--checks", "all", "--exclude-checks", "positive_data_acceptance"]);
+    let output = run.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+}
+
+fn robot_token(grid: &Grid, issuer: impl Fn(&str) -> String) -> String {
+    let secret = issuer("client_secret");
+    let form =
+        [("grant_type", "client_credentials"), ("client_id", "robot"), ("client_secret", &secret)];
+    let answer = post(&grid.user, &format!("{}/token", issuer("url")), &form);
+    block_on(answer.json::<Value>()).unwrap()["access_token"].as_str().unwrap().into()
+}
