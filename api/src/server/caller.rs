@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{FromRequestParts, State};
 use axum::http::HeaderValue;
-use axum::http::header::{AUTHORIZATION, UPGRADE};
+use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use downbeat_identity::{Peer, Trust};
 use downbeat_schemas::{Moment, Subject};
@@ -16,7 +16,6 @@ use serde::{Deserialize, Serialize};
 use super::openapi::{Describe, Operation};
 use super::routes::{Answer, Api, Routes};
 use super::{Guest, scopes};
-use crate::dial::LINK_PROTOCOL;
 use crate::{ApiError, Login};
 
 /// With it, a trusted portal names the user that it acts for.
@@ -47,8 +46,7 @@ impl FromRequestParts<Api> for Caller {
         let admitted = caller.and_then(|caller| api.jobs.admit(&caller).map(|()| caller));
         let caller = admitted.inspect_err(|why| tracing::info!(%why, "refused a caller"))?;
         api.rates.count(&caller.subject)?;
-        let is_upgrade = parts.headers.get(UPGRADE).is_some_and(|it| it == LINK_PROTOCOL);
-        scopes::check(&caller, &parts.method, parts.uri.path(), is_upgrade)?;
+        scopes::check(&caller, &parts.method, parts.uri.path())?;
         Ok(Self(caller))
     }
 }

@@ -15,10 +15,10 @@ enum Need {
 /// These change what runs in a job that exists.
 const INTRUSION: Need = Need::AllOf(&[Scope::Create, Scope::Modify]);
 
-fn need(method: &Method, path: &str, is_upgrade: bool) -> Need {
+fn need(method: &Method, path: &str) -> Need {
     let words: Vec<_> = path.split('/').skip(2).collect();
     match (method.is_safe(), words.as_slice()) {
-        _ if is_upgrade => INTRUSION,
+        (_, ["jobs", _, "live"]) => INTRUSION,
         (true, ["caller"]) => Need::Nothing,
         (true, ["sites"]) => Need::AnyOf(&[Scope::Read, Scope::Create]),
         (true, _) => Need::AllOf(&[Scope::Read]),
@@ -33,13 +33,8 @@ fn need(method: &Method, path: &str, is_upgrade: bool) -> Need {
     }
 }
 
-pub(super) fn check(
-    caller: &Peer,
-    method: &Method,
-    path: &str,
-    is_upgrade: bool,
-) -> Result<(), ApiError> {
-    match need(method, path, is_upgrade) {
+pub(super) fn check(caller: &Peer, method: &Method, path: &str) -> Result<(), ApiError> {
+    match need(method, path) {
         Need::AnyOf(scopes) if !scopes.iter().any(|it| caller.scopes.has(*it)) => {
             Err(lacking(caller, scopes))
         }

@@ -87,6 +87,11 @@ fn every_route_needs_a_scope() {
     }
     open.retain(|path| !path.ends_with(".json"));
     assert_eq!(open, ["/v1/caller", "/v1/issuers"]);
+
+    // The route decides, and no header.
+    let writer = calls("compute.create compute.modify").with("upgrade", "downbeat");
+    refused(writer.get("/v1/jobs"), 403, "needs the scope compute.read");
+    refused(reader.get("/v1/jobs/last/live"), 403, "needs the scope compute.create");
 }
 
 #[test]
