@@ -77,7 +77,9 @@ impl Tokens {
         let claims = issuer.check(&token).await?;
         claims.check_use(&self.settings.audiences, self.settings.any_audience)?;
         let user = self.user(&claims)?;
-        let by_group = !claims.has_capabilities() && is_member(&user.groups, &rules.full_access);
+        // The VO that stands in for missing groups is not the issuer's word, and gives no rights.
+        let is_of_groups = !claims.groups.is_empty() && !claims.has_capabilities();
+        let by_group = is_of_groups && is_member(&user.groups, &rules.full_access);
         let scopes = if by_group { Scopes::ALL } else { Scopes::named(claims.scopes()) };
         Ok(Peer { scopes, ..user })
     }

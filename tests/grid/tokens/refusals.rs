@@ -8,7 +8,8 @@ use openssl::sign::Signer;
 use serde_json::{Value, json};
 
 use super::provider::{Provider, new_key};
-use super::{AUDIENCE, Calls, bearer, believing_the_broker, done, grid_with, refused};
+use super::{AUDIENCE, Calls, add_tables, bearer, believing_the_broker, done, grid_with, refused};
+use crate::harness::{BROKER, Grid, Site};
 
 fn encoded(value: Value) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(value.to_string())
@@ -59,7 +60,7 @@ fn each_bad_token_is_refused_with_its_reason() {
     ] {
         done(Calls::new(&grid.user, &provider.token(changes)).get("/v1/jobs"));
     }
-    grid[crate::harness::BROKER].ban(&format!("/iss={}/sub=Eve", provider.url));
+    grid[BROKER].ban(&format!("/iss={}/sub=Eve", provider.url));
     let [eve, namesake] = ["Eve", "eve"].map(|sub| provider.token(json!({"sub": sub})));
     bearer(&grid.user, &eve).downbeat(&["status"]).is_refused("is banned");
     bearer(&grid.user, &namesake).downbeat(&["status"]).exits(0);
@@ -118,4 +119,15 @@ fn each_scope_allows_its_own_work_and_no_more() {
     assert_eq!(scopes("openid", "/cms/operators"), 4);
     assert_eq!(scopes("openid", "/cms"), 0);
     assert_eq!(scopes("compute.read", "/cms/operators"), 1);
+}
+
+#[test]
+fn a_token_that_names_no_group_has_only_its_scopes() {
+    let (provider, mut grid) = (Provider::start(), Grid::of([Site::fork("north", 1)]));
+    add_tables(&mut grid, BROKER, &provider.table().replace("/cms/operators", "/cms"));
+    let jobs = |claims| Calls::new(&grid.user, &provider.token(claims)).get("/v1/jobs");
+    done(jobs(json!({"scope": "openid", "wlcg.groups": ["/cms"]})));
+    for scope in ["openid", "read:/data"] {
+        refused(jobs(json!({"scope": scope})), 403, "needs the scope compute.read");
+    }
 }
