@@ -123,6 +123,11 @@ impl JobApi for Conductor {
     }
 
     async fn attach(&self, caller: &Peer, job: &str) -> Result<Attachment, ApiError> {
+        // Jobs carry such proxies, and to type into a shell is as good as to sign a command.
+        if caller.limited {
+            let why = "a limited proxy cannot send a job input; use a full one";
+            return Err(ApiError::Forbidden(why.into()));
+        }
         self.switchboard.attach(&self.find(caller, job).await?.job)
     }
 

@@ -114,13 +114,17 @@ fn a_revoked_certificate_also_behind_a_proxy() {
 }
 
 #[test]
-fn a_limited_proxy_may_look_but_not_sign() {
+fn a_limited_proxy_may_look_but_neither_sign_nor_type() {
     let (mut grid, ran, job) = site();
     let limited = [0x2b, 6, 1, 4, 1, 0x9b, 0x50, 1, 1, 1, 9];
     let proxy = proxy_by_hand(&grid.user.credential(), &limited);
     let user = grid.user_with(&proxy);
     user.downbeat(&["sites"]).exits(0);
     user.try_submit(json!({"command": "true"})).is_refused("limited proxy");
+    let shell = grid.user.submit(json!({"command": "sh", "interactive": true}));
+    let attach = block_on(async { user.connect().await?.attach(&shell.id).await.map(drop) });
+    assert_says(attach.unwrap_err(), "limited proxy");
+    grid.user.sh(&format!("echo exit | downbeat attach {}", shell.id)).exits(0);
 
     let chain = proxy.chain().iter().map(|link| BASE64_STANDARD.encode(link.to_der().unwrap()));
     let header = json!({"typ": "downbeat-job+jws", "alg": "RS256", "x5c": Vec::from_iter(chain)});
