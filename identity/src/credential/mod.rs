@@ -18,10 +18,12 @@ pub(crate) use discovery::{globus_directory, path_variable};
 use downbeat_schemas::{Moment, Subject};
 pub use error::CredentialError;
 pub use long_lived::LongLived;
+use openssl::error::ErrorStack;
 use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
 
 use crate::certificate::{Delegation, moment, same_name};
+use crate::jws::Algorithm;
 use crate::subject_of;
 
 /// Says nothing of whether anybody trusts it.
@@ -110,6 +112,19 @@ impl Credential {
 
     pub fn key(&self) -> &PKey<Private> {
         &self.key
+    }
+
+    /// Whether its key can sign for its leaf. A key's file has the public half beside the private
+    /// one, and loading compares only that, which anybody can copy from a certificate.
+    pub fn proves_its_key(&self) -> bool {
+        const MESSAGE: &[u8] = b"possession";
+        let proof = Algorithm::of(&self.key).and_then(|algorithm| {
+            let signature = algorithm.sign(&self.key, MESSAGE).ok()?;
+            algorithm.verify(&self.leaf().public_key().ok()?, MESSAGE, &signature).ok()
+        });
+        // Leaves nothing in this thread's error queue for a TLS connection to trip over.
+        ErrorStack::get();
+        proof == Some(true)
     }
 
     /// Of the first certificate that is not a proxy.

@@ -3,6 +3,8 @@ use std::os::unix::fs::{MetadataExt, symlink};
 
 use downbeat_identity::{Authority, Credential, Trust};
 use downbeat_schemas::Span;
+use openssl::bn::BigNum;
+use openssl::ec::EcKey;
 
 use crate::grid::{FULL, Grid, HOUR, LIMITED, name, refused};
 
@@ -16,6 +18,16 @@ fn a_saved_proxy_speaks_for_its_owner_and_never_outlives_it() {
     let proxy = Credential::load(&path, &path).unwrap();
     assert!(proxy.chain()[0].not_after() == grid.user.chain()[0].not_after());
     assert_eq!(grid.verify(proxy.chain()).unwrap(), grid.verify(grid.user.chain()).unwrap());
+}
+
+#[test]
+fn a_key_that_only_copies_a_certificates_public_half_proves_nothing() {
+    let user = Grid::new().user;
+    let (real, guess) = (user.key().ec_key().unwrap(), BigNum::from_u32(7).unwrap());
+    let key = EcKey::from_private_components(real.group(), &guess, real.public_key()).unwrap();
+    let pem = [user.chain()[0].to_pem().unwrap(), key.private_key_to_pem().unwrap()].concat();
+    assert!(user.proves_its_key());
+    assert!(!Credential::from_pem(&pem).unwrap().proves_its_key());
 }
 
 #[test]

@@ -234,6 +234,10 @@ impl Runner {
     /// Takes only a trusted proxy of one of this account's own users.
     fn vet(&self, pem: &[u8]) -> io::Result<Credential> {
         let proxy = Credential::from_pem(pem).map_err(io::Error::other)?;
+        // The daemon sees the chain of everybody who calls, or signs a job.
+        if !proxy.proves_its_key() {
+            return Err(io::Error::other("the proxy's key is not that of its certificate"));
+        }
         let user =
             self.gate.trust().verify(proxy.chain(), Moment::now()).map_err(io::Error::other)?;
         match self.gate.admit_user(&user.subject, &user.groups).map_err(io::Error::other)?
