@@ -31,7 +31,7 @@ impl Config {
     fn own_attester(&self, site: Subject) -> Result<Attester, StartError> {
         Ok(match self.mode()? {
             Mode::Personal(_) => Attester::for_anybody(site),
-            Mode::MultiUser(_) if self.gram => Attester::for_anybody(site),
+            Mode::MultiUser(_) if self.has_gram() => Attester::for_anybody(site),
             Mode::MultiUser(_) => self.tokens.attester(site),
         })
     }

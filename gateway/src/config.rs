@@ -72,9 +72,7 @@ pub struct Config {
     /// Relay the ports that jobs declare.
     #[serde(default)]
     pub relay: bool,
-    /// Answer Globus clients.
-    #[serde(default = "yes")]
-    pub gram: bool,
+    gram: Option<bool>,
     /// Where other gatekeepers reach this one.
     pub url: Option<ServerUrl>,
     #[serde(default)]
@@ -197,6 +195,12 @@ impl Config {
         Ok(matches!(self.mode()?, Mode::MultiUser(_)))
     }
 
+    /// Whether it answers Globus clients. That hands the daemon their proxies, and with them their
+    /// accounts, so a multi-user site must ask for it.
+    pub fn has_gram(&self) -> bool {
+        self.gram.unwrap_or(self.multi_user.is_none())
+    }
+
     /// Jobs run on this machine, and nothing stands between us and them.
     pub(crate) fn is_local(&self) -> bool {
         self.batch.name() == "fork"
@@ -288,10 +292,6 @@ impl Config {
 
 fn everywhere() -> SocketAddr {
     (Ipv4Addr::UNSPECIFIED, GATEKEEPER_PORT).into()
-}
-
-fn yes() -> bool {
-    true
 }
 
 fn an_hour() -> Span {

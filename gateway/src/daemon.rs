@@ -110,7 +110,7 @@ impl Gatekeeper {
         tokio::spawn(async move { own.ferry_for(&name, us, Box::new(near)).await });
         tokio::spawn(porter.clone().keep_sweeping());
         tokio::spawn(conductor.clone().keep_sweeping());
-        if config.gram {
+        if config.has_gram() {
             let door = Door {
                 config: config.clone(),
                 host: host.clone(),

@@ -106,7 +106,7 @@ impl Grid {
         let [certificate, key, trust] =
             ["hostcert.pem", "hostkey.pem", "certificates"].map(|it| gram5.directory.join(it));
         let config = format!(
-            "name = 'gram'\nlisten = '127.0.0.1:{port}'\nstate = 'gram-state'\n\
+            "name = 'gram'\nlisten = '127.0.0.1:{port}'\nstate = 'gram-state'\ngram = true\n\
              certificate = {certificate:?}\nkey = {key:?}\ntrust = {trust:?}\n\
              [multi_user]\ndaemon_account = '{daemon}'\ngridmap = {gridmap:?}\n\
              [batch]\nadapter = 'fork'\ncores = {cores}\n"

@@ -141,10 +141,10 @@ impl Worker {
                     _ => self.submit(*submission, admitted).await.map(Reply::Submitted),
                 }
             }
-            Request::Gram(errand) if self.config.gram => {
+            Request::Gram(errand) if self.config.has_gram() => {
                 Ok(Reply::Gram(self.gram.run(errand).await))
             }
-            Request::Gram(_) => Err(BatchError::Refused("this site has `gram = false`".into())),
+            Request::Gram(_) => Err(BatchError::Refused("this site has GRAM off".into())),
             Request::FindReservation(tag) => {
                 self.adapter.find_reservation(&tag).await.map(Reply::Found)
             }

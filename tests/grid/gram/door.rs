@@ -256,7 +256,7 @@ fn each_fault_has_its_code_and_leaves_nothing_behind() {
 #[test]
 #[ignore = "needs root"]
 fn as_root_a_gram_job_and_its_proxy_are_their_accounts_alone() {
-    let mut grid = Grid::multi_user([Site::fork("north", 2)]);
+    let mut grid = Grid::multi_user([Site::fork("north", 2).with("gram = true")]);
     let accounts = [grid.account(&[]), grid.account(&[])];
     let users = ["One", "Two"].map(|name| grid.user_with(&grid.certify(name)));
     grid.map(&[(&users[0], &accounts[0]), (&users[1], &accounts[1])]);

@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use downbeat_schemas::JobState;
+use downbeat_schemas::{JobState, Mandate};
 use serde_json::json;
 
 use super::provider::Provider;
 use super::{Calls, add_tables, bearer, believing_the_broker, done, grid_with};
-use crate::harness::{BROKER, Grid, Site, User, assert_says};
+use crate::harness::{BROKER, Grid, Site, User, assert_says, block_on, mandate};
 
 fn member(grid: &Grid, provider: &Provider, sub: &str, groups: &[&str]) -> User {
     bearer(&grid.user, &provider.token(json!({"sub": sub, "wlcg.groups": groups})))
@@ -101,20 +101,22 @@ fn as_root_groups_map_to_accounts_and_pools() {
 #[test]
 #[ignore = "needs root"]
 fn as_root_the_hosts_key_cannot_speak_for_users_with_certificates() {
-    let mut grid = Grid::multi_user([Site::fork("north", 1)]);
+    let sites = [Site::fork("north", 1), Site::fork("south", 1).with("gram = true")];
+    let mut grid = Grid::multi_user(sites);
     let account = grid.account(&[]);
     grid.map(&[(&grid.user, &account)]);
-    let server = Grid::subject("north");
-    let submit = |grid: &Grid| {
-        let job = crate::harness::mandate(json!({"command": "true"}), &["north"]);
-        let job = downbeat_schemas::Mandate { server: server.clone(), ..job };
-        let (user, envelope) = (grid.user.at(&grid["north"]), downbeat_identity::unsigned(&job));
-        let job = crate::harness::block_on(async { user.connect().await?.submit(&envelope).await });
-        user.job(job.unwrap().id.as_str())
+    let submit = |grid: &Grid, site: &str| {
+        let job = mandate(json!({"command": "true"}), &[site]);
+        let job = Mandate { server: Grid::subject(site), ..job };
+        let (user, envelope) = (grid.user.at(&grid[site]), downbeat_identity::unsigned(&job));
+        let job = block_on(async { user.connect().await?.submit(&envelope).await });
+        job.map(|job| user.job(job.id.as_str()))
     };
+    assert_says(submit(&grid, "north").err().unwrap(), "its word is not taken here");
     // With GRAM on it is the worker that refuses, when it finds no delegated proxy.
-    let refused = submit(&grid).reaches(downbeat_schemas::JobState::Failed);
-    assert_says(refused.reason.unwrap(), "its word is not taken here");
+    let refused = submit(&grid, "south").unwrap().reaches(JobState::Failed);
+    assert_says(refused.reason.unwrap(), "no valid proxy from GRAM");
+    let server = Grid::subject("north");
     add_tables(&mut grid, "north", &format!("[[attesters]]\nsubject = '{server}'\nusers = ['*']"));
-    submit(&grid).succeeds();
+    submit(&grid, "north").unwrap().succeeds();
 }
