@@ -21,8 +21,9 @@ pub struct Args {
     /// The OAuth client [default: the one that the server names]
     #[arg(long, value_name = "ID")]
     client_id: Option<String>,
-    /// Log in as that client itself, with the secret in this file
-    #[arg(long, value_name = "FILE", requires = "client_id")]
+    /// Log in as that client itself, with the secret in this file. It is sent to --issuer
+    // Were the server to name the issuer, it could name itself, and keep the secret.
+    #[arg(long, value_name = "FILE", requires_all = ["client_id", "issuer"])]
     client_secret_file: Option<PathBuf>,
     /// What to ask for, with spaces between [default: the four `compute.*` scopes]
     #[arg(long)]

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::provider::Provider;
 use super::{Calls, done, web};
-use crate::harness::{Grid, User, block_on};
+use crate::harness::{Grid, User, assert_says, block_on};
 use crate::manual::{blocks, shell};
 
 const PAGE: &str = include_str!("../../../docs/tokens.md");
@@ -49,6 +49,9 @@ fn a_person_logs_in_by_the_device_flow_and_a_service_by_its_secret() {
 
     let service = ["login", "--client-id", &issuer("client_id"), "--client-secret-file", "secret"];
     fs::write(user.home.join("secret"), "guess").unwrap();
+    assert_says(user.downbeat(&service).stderr(), "--issuer");
+    let url = issuer("url");
+    let service = [&service[..], &["--issuer", &url]].concat();
     user.downbeat(&service).is_refused("invalid_client");
     fs::write(user.home.join("secret"), issuer("client_secret") + "\r\n").unwrap();
     assert!(user.downbeat(&service).text().contains("/sub=robot"));
