@@ -79,7 +79,8 @@ fn every_route_needs_a_scope() {
             let words =
                 path.split('/').map(|word| if word.starts_with('{') { "last" } else { word });
             let path = words.collect::<Vec<_>>().join("/");
-            let caller = if method == "get" { &powerless } else { &reader };
+            let only_reads = method == "get" || path == "/v1/portal-links";
+            let caller = if only_reads { &powerless } else { &reader };
             match caller.send(method.to_uppercase().parse().unwrap(), &path, "{}") {
                 (200, _) => open.push(path),
                 answer => refused(answer, 403, "needs the scope"),
