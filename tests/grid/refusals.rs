@@ -189,6 +189,19 @@ fn a_banned_user_until_the_ban_is_lifted() {
 }
 
 #[test]
+fn a_ban_ends_a_stream_that_is_open() {
+    let (grid, _, _) = site();
+    let job = grid.user.submit(json!({"command": "true", "start_after": "+1h"}));
+    let how = downbeat_api::Follow { wait: true, output: true, ..Default::default() };
+    block_on(async {
+        let client = grid.user.connect().await.unwrap();
+        let mut updates = client.follow(&job.id, &how).await.unwrap();
+        grid[BROKER].ban(&grid.user.subject());
+        while updates.next().await.unwrap().is_some() {}
+    });
+}
+
+#[test]
 fn a_stranger_at_a_personal_site_or_with_anothers_job() {
     let (grid, ran, job) = site();
     let (stranger, own) =

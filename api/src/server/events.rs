@@ -13,7 +13,7 @@ use super::caller::Caller;
 use super::extract::Options;
 use super::openapi::{Describe, Operation};
 use super::routes::{Api, Routes};
-use super::streams::KEEP_ALIVE;
+use super::streams::{KEEP_ALIVE, dismissal};
 use crate::{ApiError, EventStream, JobEvent};
 
 pub(super) fn routes() -> Routes {
@@ -40,7 +40,10 @@ async fn events(
     let (start, changes) = api.jobs.events(&caller, last_seen.transpose()?.or(after)).await?;
     // The stream has no end of its own, and must not outlast the proof of who is listening.
     let expiry = tokio::time::sleep((caller.expires - Moment::now()).duration());
-    Ok(Events { start, changes: changes.take_until(expiry).boxed() })
+    Ok(Events {
+        start,
+        changes: changes.take_until(expiry).take_until(dismissal(api, caller)).boxed(),
+    })
 }
 
 struct Events {

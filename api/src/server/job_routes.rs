@@ -6,12 +6,13 @@ use downbeat_identity::Scope;
 use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
 use downbeat_schemas::{Control, JobStatus, SiteStatus, Update};
+use futures_util::StreamExt;
 
 use super::caller::Caller;
 use super::extract::{Named, Options, Payload};
 use super::routes::{Answer, Api, Routes};
 use super::scopes;
-use super::streams::Lines;
+use super::streams::{Lines, dismissal};
 use crate::jobs::Submission;
 use crate::jobs::TaskPage;
 use crate::{ApiError, Follow, JobQuery};
@@ -122,5 +123,6 @@ async fn updates(
     Named(job): Named<String>,
     Options(how): Options<Follow>,
 ) -> Result<Lines<Update>, ApiError> {
-    api.jobs.follow(&caller, &job, how).await.map(Lines)
+    let updates = api.jobs.follow(&caller, &job, how).await?;
+    Ok(Lines(updates.take_until(dismissal(api, caller)).boxed()))
 }

@@ -5,17 +5,28 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use downbeat_identity::Peer;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::openapi::{Describe, Operation};
+use super::routes::Api;
 
 const LINES: &str = "application/x-ndjson";
 /// A quiet stream carries a blank line this often, so that both ends notice a dead connection.
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const ADMIT_EVERY: Duration = Duration::from_secs(5);
+
+/// Waits until the server no longer admits the caller, as after a ban.
+pub(super) async fn dismissal(api: Api, caller: Peer) {
+    sleep(ADMIT_EVERY).await;
+    while api.jobs.admit(&caller).is_ok() {
+        sleep(ADMIT_EVERY).await;
+    }
+}
 
 /// A line of JSON for each item.
 pub(super) struct Lines<T>(pub BoxStream<'static, T>);
