@@ -44,7 +44,7 @@ pub fn subjects_of_issuer(issuer: &str) -> String {
 }
 
 pub(crate) fn is_of_a_token(subject: &str) -> bool {
-    subject.starts_with(ISSUER)
+    subject.get(..ISSUER.len()).is_some_and(|start| start.eq_ignore_ascii_case(ISSUER))
 }
 
 /// A name for a message: printable and short, whatever the certificate holds.

@@ -1,6 +1,8 @@
 use std::fs;
 
-use downbeat_identity::{Gridmap, Lease, Mapping, Pools, SubjectList};
+use downbeat_identity::{
+    Gridmap, Lease, Mapping, Pools, SubjectList, same_subject, subject_matches,
+};
 use tempfile::TempDir;
 
 use crate::grid::{name, refused};
@@ -89,4 +91,11 @@ fn no_pool_account_is_leased_twice() {
     fs::hard_link(link, dir.path().join("%2fcn%3drival")).unwrap();
     assert_eq!(pools.find(&lease("cms", user)).unwrap(), None);
     assert!(["cms/cms001", "cms/%2f/../x", "cms"].iter().all(|it| Lease::parse(it).is_none()));
+}
+
+#[test]
+fn no_spelling_makes_a_tokens_subject_lose_its_case() {
+    let claimed = name("/ISS=https://a.org/sub=ann");
+    assert!(!subject_matches("/iss=https://a.org/sub=Ann", &claimed));
+    assert!(!same_subject(&claimed, &name("/iss=https://a.org/sub=ann")));
 }
