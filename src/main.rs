@@ -6,6 +6,7 @@ mod client;
 mod commands;
 mod job_files;
 mod language;
+mod log;
 mod requests;
 mod server;
 mod terminal;

@@ -4,11 +4,13 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use downbeat_api::{ConfigFile, Reloadable};
+use downbeat_gateway::LiveConfig;
 use miette::{LabeledSpan, NamedSource, Result, miette};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use serde::de::DeserializeOwned;
 use tracing::level_filters::LevelFilter;
 
+use crate::log::{self, LogFormat};
 use crate::terminal::failure;
 
 #[derive(clap::Args)]
@@ -19,32 +21,44 @@ pub struct ServerArgs {
     /// How much to log on standard error: error, warn, info or debug
     #[arg(long, env = "DOWNBEAT_LOG", default_value = "info", value_name = "LEVEL")]
     pub log: LevelFilter,
+    /// How to write the log
+    #[arg(long, env = "DOWNBEAT_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    pub log_format: LogFormat,
 }
 
 impl ServerArgs {
     /// Starts the log, reads the configuration, and moves into its directory.
-    pub fn load<Config: DeserializeOwned>(&mut self) -> Result<Config> {
-        let log = tracing_subscriber::fmt().with_max_level(self.log).with_target(false);
-        log.with_writer(std::io::stderr).log_internal_errors(false).init();
+    pub fn open<Config: Reloadable>(&mut self) -> Result<ConfigFile<Config>> {
+        log::start(self.log, self.log_format);
         let name = self.config.display().to_string();
         let unreadable = |error| miette!("cannot read {name}: {error}");
         self.config = std::path::absolute(&self.config).map_err(unreadable)?;
         let text = std::fs::read_to_string(&self.config).map_err(unreadable)?;
         self.config.parent().map_or(Ok(()), std::env::set_current_dir).map_err(unreadable)?;
-        toml::from_str(&text).map_err(|error: toml::de::Error| {
+        ConfigFile::new(&self.config, &text).map_err(|error| {
             let labels = Vec::from_iter(error.span().map(LabeledSpan::underline));
             let report = miette!(labels = labels, "{}", error.message());
             report.with_source_code(NamedSource::new(name, text.clone()))
         })
     }
 
+    /// The same for a process that a launcher has started, and that has the launcher's directory.
+    pub fn inherit(&self) -> Result<LiveConfig> {
+        log::start(self.log, self.log_format);
+        LiveConfig::inherited(&self.config).map_err(failure)
+    }
+
     /// These same options, for another process.
-    pub fn repeated(&self) -> [String; 2] {
-        [format!("--config={}", self.config.display()), format!("--log={}", self.log)]
+    pub fn repeated(&self) -> [String; 3] {
+        let format = if self.log_format == LogFormat::Json { "json" } else { "text" };
+        [
+            format!("--config={}", self.config.display()),
+            format!("--log={}", self.log),
+            format!("--log-format={format}"),
+        ]
     }
 }
 
-/// A server needs no orderly end: all that it has acknowledged is on disk.
 pub fn serve<E: Display>(server: impl Future<Output = Result<(), E>>) -> Result<ExitCode> {
     // Each agent and each follower holds a connection.
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {

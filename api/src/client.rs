@@ -1,5 +1,6 @@
 //! The job API, from the caller's side.
 
+mod admin;
 mod files;
 
 use std::sync::{Arc, Mutex, PoisonError};

@@ -30,6 +30,8 @@ pub trait JobApi: Send + Sync + 'static {
 
     fn files(&self) -> &dyn crate::FileApi;
 
+    fn admin(&self) -> &dyn crate::admin::AdminApi;
+
     /// Answers once the job is on disk. The same envelope again changes nothing.
     async fn submit(&self, caller: &Peer, envelope: Envelope) -> Result<JobStatus, ApiError>;
 

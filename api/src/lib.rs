@@ -1,6 +1,7 @@
 //! How things travel: the TLS listener, the job API with its routes and client, the
 //! long-lived links between conductors, sites and agents, and tunnels for declared ports.
 
+pub mod admin;
 mod client;
 mod dial;
 mod error;
@@ -8,6 +9,7 @@ mod files;
 mod jobs;
 mod link;
 mod live;
+mod reload;
 mod server;
 mod tokens;
 mod tunnel;
@@ -24,10 +26,12 @@ pub use jobs::{
 };
 pub use link::{Link, LinkSender, PeerClock};
 pub use live::{Exchange, LiveLink, LiveSource, OutOfStep};
+pub use reload::{ConfigFile, Reloadable, Reloaded};
 pub use server::{
     AgentListener, FerryHost, Guest, HostCredential, Hosts, HttpSettings, Identity, LinkHost,
     Server, StartError, TunnelHost, descriptor_limit,
 };
+pub use server::{Busy, Traffic, serve_monitor};
 pub use server::{Invitation, Pages, PortalLink, Rates, Recheck, Unencrypted};
 pub use server::{SideDoor, Visit};
 pub use tokens::{

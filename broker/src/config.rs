@@ -37,9 +37,15 @@ pub struct Config {
     #[serde(default = "ten_minutes")]
     pub silence: Span,
     pub sites: BTreeMap<SiteName, SiteConfig>,
-    /// Who may switch the policy, and see all usage. They are patterns, as are the members of `groups`.
+    /// Patterns, as are the members of `groups`.
     #[serde(default)]
     pub admins: Vec<String>,
+    /// Serves metrics and health without TLS.
+    pub monitor: Option<SocketAddr>,
+    pub audit: Option<PathBuf>,
+    /// How long records stay after their jobs' ends.
+    #[serde(default = "downbeat_conductor::usual_retention")]
+    pub retention: Span,
     pub mail: Option<downbeat_conductor::MailConfig>,
     #[serde(default)]
     pub groups: BTreeMap<String, Vec<String>>,

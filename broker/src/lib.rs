@@ -2,14 +2,15 @@
 
 mod config;
 mod dispatch;
+mod reload;
 mod site_links;
 
 use std::sync::Arc;
 
 pub use config::Config;
-use downbeat_api::{ApiError, HostCredential, Server, Tokens};
-use downbeat_conductor::{Conductor, Doorman, PostOffice, Settings};
-use downbeat_identity::{Attester, SubjectList, Trust, names_user, random};
+use downbeat_api::{ConfigFile, HostCredential, Server, Tokens, serve_monitor};
+use downbeat_conductor::{Bans, Conductor, Oversight, PostOffice, Settings, Signals};
+use downbeat_identity::{Attester, Trust, random};
 use downbeat_schemas::Ticket;
 use downbeat_store::Store;
 
@@ -27,14 +28,20 @@ pub enum StartError {
     Portal(#[from] downbeat_portal::BadConfig),
     #[error(transparent)]
     Mail(#[from] downbeat_conductor::BadMailConfig),
+    #[error(transparent)]
+    Audit(#[from] downbeat_conductor::UnusableLog),
+    #[error("cannot catch signals: {0}")]
+    Signals(std::io::Error),
     #[error("in `[planning]`: {0}")]
     Planning(#[from] downbeat_planner::BadConfig),
     #[error("`[planning]` names the group `{0}`; list its members under `[groups]`")]
     UnknownGroup(String),
 }
 
-/// Ends only if the store fails for good.
-pub async fn serve(config: Config) -> Result<(), StartError> {
+/// Ends when it is told to, or if the store fails for good.
+pub async fn serve(file: ConfigFile<Config>) -> Result<(), StartError> {
+    let mut signals = Signals::catch().map_err(StartError::Signals)?;
+    let config = Config::clone(&file.current());
     if let Some(group) = config.unknown_group() {
         return Err(StartError::UnknownGroup(group.clone()));
     }
@@ -43,6 +50,7 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
     let subject = host.credential().subject().clone();
     let trust = Trust::open(&config.trust)?.with_voms(&config.vomsdir, &subject);
     let trust = Arc::new(trust.with_attesters(vec![Attester::for_anybody(subject.clone())]));
+    let (rules, bans) = (reload::Rules::open(file)?, Arc::<Bans>::default());
     let settings = Settings {
         subject: subject.clone(),
         sites: config
@@ -61,8 +69,8 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
         attestation_life: config.tokens.attestation_life,
         lookout: None,
         depot: downbeat_conductor::Depot::new(&config.state, config.files),
-        doorman: doorman(&config)?,
-        admins: config.admins.clone(),
+        doorman: rules.clone().doorman(bans.clone()),
+        oversight: Oversight::open(rules, host.clone(), bans)?,
         post_office: config.mail.as_ref().map(PostOffice::open).transpose()?.map(Arc::new),
     };
     // Before the store is opened, so that a second start by mistake does not depose the first.
@@ -83,23 +91,13 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
     }
     let pages =
         downbeat_portal::pages(&config.portal, Arc::new(conductor.clone()), server.tokens())?;
-    tokio::spawn(server.serve(Arc::new(conductor), None, config.http, pages));
+    if let Some(address) = config.monitor {
+        serve_monitor(address, Arc::new(conductor.clone())).await?;
+    }
+    tokio::spawn(server.serve(Arc::new(conductor.clone()), None, config.http, pages));
     tracing::info!(%subject, address = %config.listen, "broker is up");
-    Err(desk_at_work.await.into())
-}
-
-fn doorman(config: &Config) -> Result<Doorman, StartError> {
-    let bans = config.bans.as_deref().map(SubjectList::open).transpose()?;
-    let users = config.users.clone();
-    Ok(Arc::new(move |caller| {
-        let user = &caller.subject;
-        let is_banned = |it: &&_| bans.as_ref().is_some_and(|bans| bans.contains(it));
-        if let Some(banned) = caller.portal.iter().chain([user]).find(is_banned) {
-            return Err(ApiError::Forbidden(format!("{banned} is banned at this broker")));
-        }
-        if !users.iter().any(|pattern| names_user(pattern, user, &caller.groups)) {
-            return Err(ApiError::Forbidden(format!("{user} is not among this broker's `users`")));
-        }
-        Ok(())
-    }))
+    tokio::select! {
+        error = desk_at_work => Err(error.into()),
+        () = conductor.operate(&mut signals) => Ok(()),
+    }
 }

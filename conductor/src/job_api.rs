@@ -33,6 +33,10 @@ impl JobApi for Conductor {
         self
     }
 
+    fn admin(&self) -> &dyn downbeat_api::admin::AdminApi {
+        self
+    }
+
     async fn submit(&self, caller: &Peer, envelope: Envelope) -> Result<JobStatus, ApiError> {
         let submission = self.open_envelope(caller, envelope)?;
         self.hold_inputs(&submission).await?;
@@ -186,6 +190,11 @@ impl JobApi for Conductor {
         switch: PolicySwitch,
     ) -> Result<Policies, ApiError> {
         let caller = caller.subject.clone();
+        if self.policies().await?.policy.is_some() && !self.settings.oversight.is_admin(&caller) {
+            return Err(ApiError::Forbidden(format!(
+                "{caller} is not among this broker's `admins`"
+            )));
+        }
         self.consult(move |desk| desk.dispatcher.switch_policy(&caller, &switch)).await??;
         self.policies().await
     }

@@ -16,6 +16,7 @@ mod job_api;
 mod lodging;
 mod mail;
 pub mod matching;
+mod oversight;
 mod site_link;
 mod sites;
 mod switchboard;
@@ -35,6 +36,10 @@ use downbeat_store::{Store, StoreError};
 pub use files::{Depot, FileRules};
 use futures_util::future::BoxFuture;
 pub use mail::{BadMailConfig, MailConfig, PostOffice};
+pub use oversight::{
+    Bans, Configured, Metrics, Oversight, OwnSite, Signals, Terms, UnusableLog, between_sweeps,
+    change_drains, forget_in_batches, usual_retention,
+};
 pub use sites::{Site, Sites};
 use switchboard::Switchboard;
 use tokio::sync::{mpsc, oneshot};
@@ -67,8 +72,7 @@ pub struct Settings {
     pub lookout: Option<Lookout>,
     pub doorman: Doorman,
     pub depot: Arc<Depot>,
-    /// Patterns of those who see everybody's usage.
-    pub admins: Vec<String>,
+    pub oversight: Arc<Oversight>,
     pub post_office: Option<Arc<PostOffice>>,
 }
 
@@ -90,6 +94,7 @@ impl Conductor {
         dispatcher: Box<dyn Dispatcher>,
     ) -> Result<(Self, impl Future<Output = StoreError> + Send + 'static), StoreError> {
         let (inbox, inputs) = mpsc::channel(INBOX);
+        settings.oversight.bans.recall(&store).await?;
         let desk = Desk::load(store.clone(), &settings, dispatcher).await?;
         let switchboard = desk.switchboard.clone();
         if let Some(office) = &settings.post_office {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use downbeat_api::LinkSender;
 use downbeat_schemas::link::{Cursor, ToSite};
-use downbeat_schemas::{Load, Moment, SiteName, SiteStatus, SiteView, Subject};
+use downbeat_schemas::{Drain, Load, Moment, SiteName, SiteStatus, SiteView, Subject};
 use serde::{Deserialize, Serialize};
 
 pub type Sites = BTreeMap<SiteName, Site>;
@@ -27,6 +27,9 @@ pub(crate) struct Known {
     pub subject: Option<Subject>,
     pub view: Option<(Moment, SiteView)>,
     pub silent_since: Option<Moment>,
+    /// Those that our own admins have ordered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drains: Vec<Drain>,
 }
 
 impl Known {
@@ -74,6 +77,17 @@ impl Site {
         bounds.into_iter().flatten().min().unwrap_or(u32::MAX)
     }
 
+    /// Our admins', and its own.
+    pub fn drains(&self) -> impl Iterator<Item = &Drain> {
+        self.known.drains.iter().chain(self.view().into_iter().flat_map(|view| &view.drains))
+    }
+
+    pub fn why_drained(&self) -> Option<String> {
+        self.drains()
+            .map(|it| it.describe(self.name()))
+            .reduce(|all, next| format!("{all}; {next}"))
+    }
+
     pub fn reserves(&self) -> bool {
         self.view().is_some_and(|view| view.reserves)
     }
@@ -92,6 +106,7 @@ impl Site {
                 ..*load
             }),
             trouble: view.trouble.clone(),
+            drains: self.drains().cloned().collect(),
             ..*view
         };
         let seen = |(heard, view): &(Moment, SiteView)| {

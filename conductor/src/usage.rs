@@ -1,7 +1,6 @@
 //! Who may see whose usage.
 
 use downbeat_api::ApiError;
-use downbeat_identity::subject_matches;
 use downbeat_schemas::usage::{Day, UsageQuery, UsageRecord, UsageRow};
 use downbeat_schemas::{JobId, Moment, Subject};
 
@@ -45,6 +44,6 @@ impl Conductor {
     }
 
     fn is_admin(&self, caller: &Subject) -> bool {
-        self.settings.admins.iter().any(|pattern| subject_matches(pattern, caller))
+        self.settings.oversight.is_admin(caller)
     }
 }

@@ -8,10 +8,13 @@ use downbeat_schemas::Subject;
 use crate::StartError;
 use crate::admission::Refusal;
 use crate::config::MultiUser;
+use crate::map_program::MapProgram;
 use crate::privilege::{Account, LauncherLine};
 
 pub(crate) struct Accounts {
-    gridmap: Gridmap,
+    program: Option<MapProgram>,
+    /// A site with a program needs none.
+    gridmap: Option<Gridmap>,
     pools: Pools,
     rules: MultiUser,
     /// Only root can lease. A worker has no line to it, and just reads the leases.
@@ -20,23 +23,39 @@ pub(crate) struct Accounts {
 
 impl Accounts {
     pub fn open(rules: &MultiUser) -> Result<Self, StartError> {
-        let (gridmap, pools) = (Gridmap::open(&rules.gridmap)?, Pools::at(&rules.gridmapdir));
-        Ok(Self { gridmap, pools, rules: rules.clone(), launcher: None })
+        let (program, pools) = (MapProgram::new(&rules.map_program), Pools::at(&rules.gridmapdir));
+        let has_gridmap = program.is_none() || rules.gridmap.exists();
+        let gridmap = has_gridmap.then(|| Gridmap::open(&rules.gridmap)).transpose()?;
+        Ok(Self { program, gridmap, pools, rules: rules.clone(), launcher: None })
     }
 
     /// Whether the user could have an account. Just to look at jobs, nobody uses up a pool's.
     pub fn admit(&self, user: &Subject, groups: &[String]) -> Result<(), Refusal> {
-        match self.gridmap.mapping(user, groups)? {
-            Mapping::Account(name) => self.for_jobs(&name).map(drop),
+        match self.mapping(user, groups)? {
+            Mapping::Account(name) => self.check_unlocked(&self.for_jobs(&name)?),
             Mapping::Pool(_) => Ok(()),
         }
     }
 
     pub fn of(&self, user: &Subject, groups: &[String]) -> Result<String, Refusal> {
-        match self.gridmap.mapping(user, groups)? {
+        match self.mapping(user, groups)? {
             Mapping::Account(name) => self.for_jobs(&name),
             Mapping::Pool(pool) => self.for_jobs(&self.leased(&pool, user)?),
         }
+    }
+
+    fn mapping(&self, user: &Subject, groups: &[String]) -> Result<Mapping, Refusal> {
+        let said = self.program.as_ref().map_or(Ok(None), |program| program.ask(user, groups));
+        match (said.map_err(Refusal::Account)?, &self.gridmap) {
+            (Some(mapping), _) => Ok(mapping),
+            (None, Some(gridmap)) => Ok(gridmap.mapping(user, groups)?),
+            (None, None) => Err(Refusal::Account(format!("{user} has no account at this site"))),
+        }
+    }
+
+    pub fn check_unlocked(&self, name: &str) -> Result<(), Refusal> {
+        let account = Account::for_jobs(name, &self.rules);
+        account.and_then(|it| it.check_unlocked(self.launcher.as_deref())).map_err(Refusal::Account)
     }
 
     fn leased(&self, pool: &str, user: &Subject) -> Result<String, Refusal> {

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use downbeat_conductor::Bans;
 use downbeat_identity::{
     Peer, Rejection, Signed, SubjectList, Trust, names_user, recheck_envelope, same_subject,
 };
@@ -11,13 +12,13 @@ use downbeat_schemas::batch::Tag;
 use downbeat_schemas::link::{Placement, Purpose, Share};
 use downbeat_schemas::{
     Mandate, Moment, Needs, Outcome, PlacementId, Reserve, SiteName, Span, Subject, Subjob,
-    SubjobName, Traits, Unmet,
+    SubjobName, Unmet,
 };
 
 use crate::accounts::Accounts;
-use crate::config::{Charge, Mode};
+use crate::config::Mode;
 use crate::privilege::LauncherLine;
-use crate::{Config, StartError};
+use crate::{Config, LiveConfig, StartError};
 
 /// How much longer than the signed walltime a window may be.
 const WINDOW_SLACK: Span = Span::from_minutes(15);
@@ -29,12 +30,10 @@ pub(crate) struct Gate {
     subject: Subject,
     trust: Arc<Trust>,
     bans: Option<SubjectList>,
-    brokers: Vec<Subject>,
+    /// Only the daemon knows these.
+    pub ordered_bans: Arc<Bans>,
     users: Users,
-    charge: Vec<Charge>,
-    traits: Traits,
-    relays: bool,
-    allows_shells: bool,
+    config: Box<dyn Fn() -> Arc<Config> + Send + Sync>,
     reserves: bool,
     is_fork: bool,
 }
@@ -65,6 +64,8 @@ pub(crate) enum Refusal {
     Unmet(#[from] Unmet),
     #[error("this site does not consent to {0}")]
     NoConsent(&'static str),
+    #[error("this site runs only certain commands: {0}")]
+    Command(String),
     #[error("{0} is banned at this site")]
     Banned(Subject),
     #[error("this gatekeeper is personal, and {0} is not its owner")]
@@ -106,20 +107,18 @@ impl Gate {
         config.check()?;
         let trust = Trust::open(&config.trust)?.with_voms(&config.vomsdir, &subject);
         let trust = Arc::new(trust.with_attesters(config.all_attesters(&subject)?));
+        let fixed = Arc::new(config.clone());
         Ok(Self {
             name: config.name.clone(),
             subject,
             trust,
             bans: config.bans.as_deref().map(SubjectList::open).transpose()?,
-            brokers: config.brokers.clone(),
+            ordered_bans: Arc::default(),
             users: match config.mode()? {
                 Mode::Personal(personal) => Users::Only(personal.owner.clone()),
                 Mode::MultiUser(rules) => Users::Mapped(Accounts::open(rules)?.into()),
             },
-            charge: config.charge.clone(),
-            traits: config.traits(),
-            relays: config.relay,
-            allows_shells: config.shells.allow,
+            config: Box::new(move || fixed.clone()),
             reserves: config.reservations.is_some(),
             is_fork: config.is_local(),
         })
@@ -133,6 +132,16 @@ impl Gate {
         self
     }
 
+    /// Makes it heed reloads.
+    pub fn following(self, live: Arc<LiveConfig>) -> Self {
+        Self { config: Box::new(move || live.current()), ..self }
+    }
+
+    /// As it is now.
+    pub fn config(&self) -> Arc<Config> {
+        (self.config)()
+    }
+
     pub fn subject(&self) -> &Subject {
         &self.subject
     }
@@ -143,7 +152,7 @@ impl Gate {
 
     pub fn admit_broker(&self, broker: &Subject) -> Result<(), Refusal> {
         self.check_bans(broker)?;
-        let listed = self.brokers.iter().any(|listed| same_subject(listed, broker));
+        let listed = self.config().lists_broker(broker);
         if listed { Ok(()) } else { Err(Refusal::UnlistedBroker(broker.clone())) }
     }
 
@@ -166,6 +175,36 @@ impl Gate {
         }
     }
 
+    /// As `admit`, with the rules that concern only a start: a change to these costs no running
+    /// part its outputs.
+    pub fn admit_start(
+        &self,
+        sender: &Subject,
+        placement: &Placement,
+        arrived: Moment,
+    ) -> Result<Admitted, Refusal> {
+        let (mut admitted, config) = (self.admit(sender, placement, arrived)?, self.config());
+        if let (Users::Mapped(accounts), Some(account)) = (&self.users, &admitted.account) {
+            accounts.check_unlocked(account)?;
+        }
+        let description = &admitted.mandate.description;
+        if description.needs_relays() && !config.relay {
+            return Err(Refusal::NoConsent("relaying `ports`"));
+        }
+        if description.terminal.is_some() && !config.shells.allow {
+            return Err(Refusal::NoConsent("shells"));
+        }
+        if let Some(commands) =
+            config.commands.as_ref().filter(|_| description.reserve != Reserve::Only)
+        {
+            commands.admit(description, &mut admitted.subjob).map_err(Refusal::Command)?;
+        }
+        if let Some(step) = &admitted.mandate.step {
+            admitted.subjob.env.insert("DOWNBEAT_STEP".into(), step.name.as_str().into());
+        }
+        Ok(admitted)
+    }
+
     /// Expiry is judged as of `arrived`, and everything else as of now.
     pub fn admit(
         &self,
@@ -173,7 +212,7 @@ impl Gate {
         placement: &Placement,
         arrived: Moment,
     ) -> Result<Admitted, Refusal> {
-        let now = Moment::now();
+        let (now, config) = (Moment::now(), self.config());
         let Signed { owner, groups, mandate } =
             recheck_envelope(&placement.envelope, &self.trust, arrived.min(now), now)?;
         if mandate.server != *sender {
@@ -189,13 +228,7 @@ impl Gate {
         portal.map_or(Ok(()), |portal| self.check_bans(portal))?;
         let account = self.admit_user(&owner, &groups)?;
         let signed = self.signed_subjob(&mandate, &placement.share)?;
-        self.traits.meet(signed)?;
-        if mandate.description.needs_relays() && !self.relays {
-            return Err(Refusal::NoConsent("relaying `ports`"));
-        }
-        if mandate.description.terminal.is_some() && !self.allows_shells {
-            return Err(Refusal::NoConsent("shells"));
-        }
+        config.traits().meet(signed)?;
         if matches!(placement.share.purpose, Purpose::Reserve(_)) && !self.reserves {
             return Err(Refusal::NoConsent("reservations"));
         }
@@ -204,13 +237,10 @@ impl Gate {
         let signed = slot.as_ref().unwrap_or(signed);
         let needs = Needs { count, ..mandate.description.needs(signed, &self.name) };
         let mut subjob = Subjob { count, ..mandate.description.at_site(signed, &self.name) };
-        if let Some(step) = &mandate.step {
-            subjob.env.insert("DOWNBEAT_STEP".into(), step.name.as_str().into());
-        }
         if let Some(name) = subjob.batch_reservation.as_ref().filter(|it| self.is_the_grids(it)) {
             return Err(Refusal::GridReservation(name.clone()));
         }
-        let charge = self.charge.iter().find(|rule| names_user(&rule.subject, &owner, &groups));
+        let charge = config.charge.iter().find(|rule| names_user(&rule.subject, &owner, &groups));
         let allowed = charge.map_or(&[][..], |rule| &rule.projects);
         subjob.project = match subjob.project {
             Some(wanted) if !allowed.is_empty() && !allowed.contains(&wanted) => {
@@ -268,8 +298,12 @@ impl Gate {
         caller.portal.iter().chain([&caller.subject]).try_for_each(|it| self.check_bans(it))
     }
 
+    pub fn is_in_bans_file(&self, subject: &Subject) -> bool {
+        self.bans.as_ref().is_some_and(|bans| bans.contains(subject))
+    }
+
     pub fn check_bans(&self, subject: &Subject) -> Result<(), Refusal> {
-        let banned = self.bans.as_ref().is_some_and(|bans| bans.contains(subject));
+        let banned = self.is_in_bans_file(subject) || self.ordered_bans.contains(subject);
         if banned { Err(Refusal::Banned(subject.clone())) } else { Ok(()) }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use downbeat_api::{GATEKEEPER_PORT, HostCredential, HttpSettings, ServerUrl, TokenSettings};
 use downbeat_identity::{Attester, Trust, is_group, is_member, names_user, same_subject};
@@ -77,7 +77,14 @@ pub struct Config {
     pub url: Option<ServerUrl>,
     #[serde(default)]
     pub shells: Shells,
-    /// Patterns of those who see everybody's usage. They need no account here.
+    pub commands: Option<crate::commands::Commands>,
+    /// Serves metrics and health without TLS.
+    pub monitor: Option<SocketAddr>,
+    pub audit: Option<PathBuf>,
+    /// How long records stay after their jobs' ends.
+    #[serde(default = "downbeat_conductor::usual_retention")]
+    pub retention: Span,
+    /// Patterns. They need no account here.
     #[serde(default)]
     pub admins: Vec<String>,
     /// For the jobs that users hand to this gatekeeper themselves.
@@ -99,6 +106,9 @@ pub struct MultiUser {
     pub daemon_account: String,
     #[serde(default = "usual_gridmap")]
     pub gridmap: PathBuf,
+    /// A program, with its first arguments, that is asked before the grid-mapfile.
+    #[serde(default)]
+    pub map_program: Vec<String>,
     /// Holds the leases of pool accounts.
     #[serde(default = "usual_gridmapdir")]
     pub gridmapdir: PathBuf,
@@ -201,6 +211,10 @@ impl Config {
         self.gram.unwrap_or(self.multi_user.is_none())
     }
 
+    pub(crate) fn personal_owner(&self) -> Option<&Subject> {
+        self.personal.as_ref().map(|personal| &personal.owner)
+    }
+
     /// Jobs run on this machine, and nothing stands between us and them.
     pub(crate) fn is_local(&self) -> bool {
         self.batch.name() == "fork"
@@ -223,6 +237,21 @@ impl Config {
                  put it before a wider rule",
                 idle.to
             )));
+        }
+        if let Some(commands) = &self.commands {
+            commands.check().map_err(StartError::Config)?;
+            if self.has_gram() {
+                let why = "`[commands]` needs `gram = false`: GRAM clients can write any file of \
+                           their account's, such as a login script";
+                return Err(StartError::Config(why.into()));
+            }
+        }
+        let program = self.multi_user.as_ref().and_then(|rules| rules.map_program.first());
+        if let Some(program) = program.filter(|it| !it.starts_with('/') || !Path::new(it).is_file())
+        {
+            let why =
+                format!("`map_program` starts with a program's absolute path, not {program:?}");
+            return Err(StartError::Config(why));
         }
         let is_shared = |jobs: &String| !jobs.starts_with("~/") && !jobs.contains("{account}");
         if self.is_multi_user()? && self.jobs.as_ref().is_some_and(is_shared) {

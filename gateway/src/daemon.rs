@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use downbeat_api::{
-    ApiError, FerryHost, HostCredential, Hosts, Link, LinkHost, Server, ServerUrl, Tokens,
+    ApiError, ConfigFile, FerryHost, HostCredential, Hosts, Link, LinkHost, Server, ServerUrl,
+    Tokens, serve_monitor,
 };
-use downbeat_conductor::{Conductor, PostOffice, Settings};
+use downbeat_conductor::{Conductor, Oversight, PostOffice, Settings, Signals};
 use downbeat_identity::{random, subject_matches};
 use downbeat_schemas::agent::Contact;
 use downbeat_schemas::{Span, Subject, Ticket, limits};
@@ -23,41 +24,48 @@ use crate::files::Porter;
 use crate::gram::Door;
 use crate::privilege::LauncherLine;
 use crate::relay::Relay;
+use crate::reload::Rules;
 use crate::site::{Site, SiteHandle, Surroundings};
 use crate::worker::{Worker, Workers};
-use crate::{Config, StartError, agent_key};
+use crate::{Config, LiveConfig, StartError, agent_key};
 
 /// A gatekeeper that was just killed takes a moment to let go of its lock.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 const RELINK_AFTER: Duration = Duration::from_millis(250);
 
 pub struct Gatekeeper {
-    config: Arc<Config>,
+    live: Arc<LiveConfig>,
     host: Arc<HostCredential>,
     launcher: Option<Arc<LauncherLine>>,
 }
 
 impl Gatekeeper {
     /// Runs every job as this process's own account.
-    pub fn personal(config: Config) -> Result<Self, StartError> {
+    pub fn personal(file: ConfigFile<Config>) -> Result<Self, StartError> {
+        let config = file.current();
         let host = HostCredential::load(&config.certificate, &config.key)?;
-        Ok(Self::new(config, host, None))
+        Ok(Self::new(LiveConfig::own(file), host, None))
     }
 
     pub(crate) fn new(
-        config: Config,
+        live: LiveConfig,
         host: HostCredential,
         launcher: Option<Arc<LauncherLine>>,
     ) -> Self {
-        Self { config: Arc::new(config), host: Arc::new(host), launcher }
+        Self { live: Arc::new(live), host: Arc::new(host), launcher }
     }
 
-    /// Ends only if the store fails for good, or the launcher is gone.
+    /// Ends when it is told to, if the store fails for good, or if the launcher is gone.
     pub async fn serve(self) -> Result<(), StartError> {
-        let Self { config, host, launcher } = self;
+        let Self { live, host, launcher } = self;
+        let mut signals = Signals::catch().map_err(cannot("catch signals"))?;
+        let config = live.current();
         let subject = host.credential().subject().clone();
-        let gate = Arc::new(Gate::open(&config, subject.clone())?.with_launcher(launcher.clone()));
+        let gate = Gate::open(&config, subject.clone())?.with_launcher(launcher.clone());
+        let gate = Arc::new(gate.following(live.clone()));
         let _only_one = lock_state(&config.state).await?;
+        let rules = Rules { live: live.clone(), gate: gate.clone(), launcher: launcher.clone() };
+        let oversight = Oversight::open(Arc::new(rules), host.clone(), gate.ordered_bans.clone())?;
         let server = Server::bind(config.listen, host.clone(), gate.trust())?;
         let mut server = server.with_tokens(Tokens::open(&config.tokens, &config.state)?);
         let address = server.address().map_err(cannot("find the listening port"))?;
@@ -85,6 +93,7 @@ impl Gatekeeper {
             launcher.clone(),
         )?;
         let (site, site_at_work) = Site::open(Surroundings {
+            oversight: oversight.clone(),
             porter: porter.clone(),
             config: config.clone(),
             gate: gate.clone(),
@@ -94,7 +103,9 @@ impl Gatekeeper {
             url,
         })
         .await?;
-        let settings = own_conductor(config, gate.clone(), host.clone())?;
+        oversight.oversee(site.clone());
+        tokio::spawn(site.clone().keep_up(live.watch()));
+        let settings = own_conductor(config, gate.clone(), host.clone(), oversight)?;
         let settings = Settings { lookout: Some(site.clone().lookout(config.clone())), ..settings };
         let (conductor, desk_at_work) =
             Conductor::open(store.clone(), settings, Box::<Direct>::default()).await?;
@@ -128,7 +139,15 @@ impl Gatekeeper {
         tokio::spawn(agents.serve(hosts.clone()));
         let pages =
             downbeat_portal::pages(&config.portal, Arc::new(conductor.clone()), server.tokens())?;
-        tokio::spawn(server.serve(Arc::new(conductor), Some(hosts), config.http.clone(), pages));
+        if let Some(address) = config.monitor {
+            serve_monitor(address, Arc::new(conductor.clone())).await?;
+        }
+        tokio::spawn(server.serve(
+            Arc::new(conductor.clone()),
+            Some(hosts),
+            config.http.clone(),
+            pages,
+        ));
         tracing::info!(site = %config.name, %subject, %address, adapter = config.batch.name(), "gatekeeper is up");
 
         let launcher_gone = async {
@@ -140,6 +159,7 @@ impl Gatekeeper {
         tokio::select! {
             error = site_at_work => Err(error.into()),
             error = desk_at_work => Err(error.into()),
+            () = conductor.operate(&mut signals) => Ok(()),
             () = launcher_gone => Ok(()),
         }
     }
@@ -197,11 +217,11 @@ fn own_conductor(
     config: &Config,
     gate: Arc<Gate>,
     host: Arc<HostCredential>,
+    oversight: Arc<Oversight>,
 ) -> Result<Settings, StartError> {
     let subject = host.credential().subject().clone();
-    let admins = config.admins.clone();
     Ok(Settings {
-        admins: admins.clone(),
+        oversight,
         post_office: config.mail.as_ref().map(PostOffice::open).transpose()?.map(Arc::new),
         sites: vec![(config.name.clone(), Some(subject.clone()))],
         addresses: [].into(),
@@ -214,11 +234,15 @@ fn own_conductor(
         lookout: None,
         depot: downbeat_conductor::Depot::new(&config.state, config.files.for_conductor()),
         doorman: Arc::new(move |user| {
-            let admitted =
-                match admins.iter().any(|pattern| subject_matches(pattern, &user.subject)) {
-                    true => gate.check_callers_bans(user),
-                    false => gate.admit_caller(user),
-                };
+            let admitted = match gate
+                .config()
+                .admins
+                .iter()
+                .any(|pattern| subject_matches(pattern, &user.subject))
+            {
+                true => gate.check_callers_bans(user),
+                false => gate.admit_caller(user),
+            };
             admitted.map_err(|why| ApiError::Forbidden(why.to_string()))
         }),
     })

@@ -19,6 +19,8 @@ pub enum StartError {
     Store(#[from] downbeat_store::StoreError),
     #[error(transparent)]
     Mail(#[from] downbeat_conductor::BadMailConfig),
+    #[error(transparent)]
+    Audit(#[from] downbeat_conductor::UnusableLog),
     #[error("cannot {doing}: {error}")]
     System { doing: String, error: io::Error },
 }

@@ -11,6 +11,7 @@ mod credential;
 mod der;
 mod digest;
 mod envelope;
+mod expiry;
 mod groups;
 mod jws;
 mod lists;
@@ -31,6 +32,7 @@ pub use credential::{
 };
 pub use digest::{key_digest, random, sha256};
 pub use envelope::{Signed, recheck_envelope, sign, verify_envelope};
+pub use expiry::Expiry;
 pub use groups::{group_matches, groups_within, is_group, is_member, names_user};
 pub use lists::{Gridmap, Lease, Mapping, Pools, SubjectList};
 pub use receipt::{sign_receipt, verify_receipt};

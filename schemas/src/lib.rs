@@ -52,4 +52,4 @@ pub use status::{
     Update,
 };
 pub use units::{BadSize, BadSpan, Moment, Size, Span, Speed};
-pub use view::{Disclosure, Hardware, Load, LocalJob, SiteStatus, SiteView};
+pub use view::{Disclosure, Drain, Hardware, Load, LocalJob, SiteStatus, SiteView};

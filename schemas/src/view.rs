@@ -44,6 +44,31 @@ pub struct SiteView {
     pub load: Option<Load>,
     /// Set while the batch system does not answer.
     pub trouble: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drains: Vec<Drain>,
+}
+
+/// An admin's order that a site, or one of its queues, is to be given no new work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Drain {
+    pub queue: Option<String>,
+    pub reason: Option<String>,
+}
+
+impl Drain {
+    /// `queue` is `None` where it is not known which a job would go to.
+    pub fn covers(&self, queue: Option<&str>) -> bool {
+        self.queue.is_none() || self.queue.as_deref() == queue
+    }
+
+    pub fn target(&self, site: &SiteName) -> String {
+        self.queue.as_ref().map_or(site.to_string(), |queue| format!("queue `{queue}` at {site}"))
+    }
+
+    pub fn describe(&self, site: &SiteName) -> String {
+        let reason = self.reason.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+        format!("{} is drained{reason}", self.target(site))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -12,5 +12,5 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
-    serve(downbeat_broker::serve(args.server.load()?))
+    serve(downbeat_broker::serve(args.server.open()?))
 }

@@ -18,14 +18,14 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
-    let config: Config = args.server.load()?;
     if args.daemon {
-        return serve(become_daemon(config).map_err(failure)?.serve());
+        return serve(become_daemon(args.server.inherit()?).map_err(failure)?.serve());
     }
-    if !config.is_multi_user().map_err(failure)? {
-        return serve(Gatekeeper::personal(config).map_err(failure)?.serve());
+    let file = args.server.open::<Config>()?;
+    if !file.current().is_multi_user().map_err(failure)? {
+        return serve(Gatekeeper::personal(file).map_err(failure)?.serve());
     }
-    let launcher = Launcher::new(&config, &args.server.config).map_err(failure)?;
+    let launcher = Launcher::new(file).map_err(failure)?;
     let daemon = launcher.run(&args).map_err(failure)?;
     Ok(if daemon.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,5 +1,6 @@
 //! A file per command, each with its `Args` and its `run`.
 
+mod admin;
 mod agent;
 mod attach;
 mod barrier;
@@ -90,6 +91,7 @@ pub enum Command {
     Demo(demo::Args),
     Gatekeeper(gatekeeper::Args),
     Broker(broker::Args),
+    Admin(admin::Args),
     #[command(subcommand)]
     Ca(ca::Action),
     #[command(hide = true)]
@@ -138,6 +140,7 @@ impl Command {
             Self::Login(args) => login::run(args),
             Self::Whoami(args) => whoami::run(args),
             Self::Gatekeeper(args) => gatekeeper::run(args),
+            Self::Admin(args) => admin::run(args),
             Self::Broker(args) => broker::run(args),
             Self::Issuer(args) => demo::issuer::run(args),
             Self::Ca(action) => ca::run(action),

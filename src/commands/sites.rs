@@ -32,7 +32,11 @@ fn row(site: &SiteStatus) -> [String; 10] {
     let view = site.view.as_ref();
     let (hardware, load) =
         (view.and_then(|it| it.hardware.as_ref()), view.and_then(|it| it.load.as_ref()));
+    let drains = view.map_or(&[][..], |it| &it.drains);
+    let drained =
+        drains.iter().map(|it| it.describe(&site.name)).reduce(|all, it| format!("{all}; {it}"));
     let (state, reason) = match (&site.unreachable, view.and_then(|it| it.trouble.as_ref())) {
+        (None, None) if drains.iter().any(|it| it.queue.is_none()) => ("drained", None),
         (Some(why), _) => ("unreachable", Some(why)),
         (None, Some(trouble)) => ("stale", Some(trouble)),
         (None, None) => ("up", None),
@@ -48,7 +52,7 @@ fn row(site: &SiteStatus) -> [String; 10] {
         or_blank(view.and_then(|it| it.cap)),
         or_unknown(site.seen.map(|seen| Span::from_secs((Moment::now() - seen).secs()).rough())),
         or_unknown(queues),
-        or_blank(reason),
+        or_blank(reason.or(drained.as_ref())),
     ]
 }
 

@@ -18,8 +18,8 @@ pub struct Args {
     site: Subject,
 }
 
-pub fn run(mut args: Args) -> Result<ExitCode> {
-    downbeat_gateway::serve_account(args.server.load()?, &args.account, args.site)
+pub fn run(args: Args) -> Result<ExitCode> {
+    downbeat_gateway::serve_account(args.server.inherit()?, &args.account, args.site)
         .map_err(failure)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -58,6 +58,7 @@ pub enum Change {
         name: String,
         due: Option<Moment>,
     },
+    Forget(crate::Forget),
     Part(PartRow),
     Tasks(crate::TaskChange),
     PartEnvelope {
@@ -149,6 +150,7 @@ impl Change {
             Self::Usage { placement, record } => {
                 return crate::usage::add(connection, placement, record).await;
             }
+            Self::Forget(what) => return what.apply(connection).await,
             Self::Letter { name, due, record } => {
                 sqlx::query("INSERT INTO outbox VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
                     .bind(name)

@@ -52,7 +52,7 @@ impl FromRequestParts<Api> for Caller {
 }
 
 /// A token outranks a certificate, which a browser may show unasked.
-async fn authenticate(parts: &Parts, api: &Api) -> Result<Peer, ApiError> {
+pub(super) async fn authenticate(parts: &Parts, api: &Api) -> Result<Peer, ApiError> {
     let caller = match parts.headers.get(AUTHORIZATION) {
         Some(header) => {
             let bearer = api.tokens.bearer(bearer_token(header)?).await?;

@@ -1,5 +1,6 @@
 //! The listening side.
 
+mod admin_routes;
 mod agent_socket;
 mod caller;
 mod events;
@@ -12,12 +13,14 @@ mod job_routes;
 mod listener;
 mod live_routes;
 mod lobby;
+mod monitor;
 mod openapi;
 mod pages;
 mod routes;
 mod scopes;
 mod side_door;
 mod streams;
+mod traffic;
 mod upgrades;
 mod usage_routes;
 
@@ -30,8 +33,10 @@ pub use host::HostCredential;
 pub use http_settings::{HttpSettings, Rates};
 pub use listener::{Server, descriptor_limit};
 pub use lobby::Guest;
+pub use monitor::serve_monitor;
 pub use pages::{Invitation, Pages, PortalLink, Recheck, Unencrypted};
 pub use side_door::{SideDoor, Visit};
+pub use traffic::{Busy, Traffic};
 pub use upgrades::{FerryHost, Hosts, LinkHost, TunnelHost};
 
 #[derive(Debug, thiserror::Error)]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::handler::Handler;
 use axum::http::{Method, StatusCode};
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, get, on};
 use axum::{Json, Router};
@@ -39,6 +40,7 @@ pub(super) fn router(
         .merge(super::live_routes::routes())
         .merge(super::usage_routes::routes())
         .merge(job_files::routes())
+        .merge(super::admin_routes::routes())
         .merge(caller::routes())
         .merge(super::events::routes())
         .merge(super::file_routes::routes())
@@ -50,6 +52,8 @@ pub(super) fn router(
         .method_not_allowed_fallback(async || {
             problem(StatusCode::METHOD_NOT_ALLOWED, wrong_method.into())
         })
+        .layer(from_fn_with_state(jobs.admin().traffic(), super::traffic::count))
+        .merge(super::monitor::routes(jobs.clone()))
         .layer(http.cors())
         .with_state(Api { jobs, trust, tokens, rates, invite })
 }

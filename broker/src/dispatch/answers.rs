@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use downbeat_conductor::matching::{Options, judge};
-use downbeat_conductor::{Booking, Case, Scene};
+use downbeat_conductor::{Booking, Case, Scene, Site};
 use downbeat_planner::{self as planner, Booked, PartExplanation, Reason};
 use downbeat_schemas::Forecast;
 use downbeat_schemas::planning::{Explanation, Slot, Stage, SubjobExplanation};
@@ -21,16 +21,21 @@ impl Planned {
         let is_in_line = matches!(self.standing(case), Standing::InLine { .. });
         let reason = is_in_line.then(|| self.planner.reason(&case.job.ticket, scene.now)).flatten();
         let mut text = reason.unwrap_or(Reason::NoUsableSite).to_string();
-        if is_in_line && scene.sites.values().all(|site| site.unreachable().is_none()) {
+        let is_usable =
+            |site: &Site| site.unreachable().is_none() && site.drains().next().is_none();
+        if is_in_line && scene.sites.values().all(is_usable) {
             return text;
         }
         let unplaced = case.job.members().iter().filter(|member| member.is_unplaced());
         let fits =
             unplaced.flat_map(|it| judge(case, it, scene.sites)).filter_map(|(_, it)| it.ok());
         let obstacles: BTreeSet<String> = fits
-            .filter_map(|fit| match scene.sites.get(&fit.site)?.unreachable() {
-                Some(_) => Some(format!("; {} is out of reach", fit.site)),
-                None => fit.is_closed.then(|| format!("; its queue at {} is closed", fit.site)),
+            .filter_map(|fit| {
+                match scene.sites.get(&fit.site).map(|it| (it.why_drained(), it.unreachable()))? {
+                    (Some(why), _) if fit.is_closed => Some(format!("; {why}")),
+                    (_, Some(_)) => Some(format!("; {} is out of reach", fit.site)),
+                    _ => fit.is_closed.then(|| format!("; its queue at {} is closed", fit.site)),
+                }
             })
             .collect();
         text.extend(obstacles);

@@ -29,7 +29,6 @@ use crate::Config;
 
 pub(crate) struct Planned {
     planner: Planner<Ticket>,
-    admins: Vec<String>,
     groups: BTreeMap<String, Vec<String>>,
     offers: HashMap<SiteName, Offer>,
     in_reach: HashSet<SiteName>,
@@ -58,7 +57,6 @@ impl Planned {
         Ok(Self {
             memory: Memory::new(planner.config()),
             planner,
-            admins: config.admins.clone(),
             groups: config.groups.clone(),
             caches: transfer::Caches::default(),
             offers: HashMap::new(),

@@ -104,7 +104,12 @@ impl Planned {
             let pieces = seats.iter().filter(|seat| seat.subjob == want.subjob);
             let share: Vec<_> =
                 pieces.filter_map(|it| Some((it.site.clone()?, it.count))).collect();
-            match share.is_empty() {
+            let is_shut = |(site, _): &(SiteName, u32)| {
+                scene.sites.get(site).is_some_and(|it| it.drains().next().is_some())
+                    && want.fits.iter().all(|fit| fit.site != *site)
+            };
+            // The planner may have chosen before it heard of a drain.
+            match share.is_empty() || share.iter().any(is_shut) {
                 true => waits.extend(self.weigh(case, want, scene)),
                 false => want.chosen = Some(share),
             }

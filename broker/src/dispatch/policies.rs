@@ -1,7 +1,6 @@
 //! Shows and switches the queues' policies.
 
 use downbeat_api::ApiError;
-use downbeat_identity::subject_matches;
 use downbeat_planner::{Policy, Queue};
 use downbeat_schemas::Subject;
 use downbeat_schemas::planning::{Policies, PolicySwitch, QueuePolicy};
@@ -28,11 +27,6 @@ impl Planned {
         caller: &Subject,
         switch: &PolicySwitch,
     ) -> Result<(), ApiError> {
-        if !self.admins.iter().any(|pattern| subject_matches(pattern, caller)) {
-            return Err(ApiError::Forbidden(format!(
-                "{caller} is not among this broker's `admins`"
-            )));
-        }
         let policy =
             switch.policy.parse::<Policy>().map_err(|it| ApiError::Invalid(it.to_string()))?;
         self.planner.set_policy(switch.queue.as_deref(), policy).map_err(refusal)?;

@@ -2,7 +2,7 @@
 
 use downbeat_conductor::Site;
 use downbeat_planner::{Load, LocalJob, View};
-use downbeat_schemas::{Moment, SiteView, Subject};
+use downbeat_schemas::{Drain, Moment, SiteView, Subject};
 
 use super::Planned;
 
@@ -11,7 +11,7 @@ const TIMELESS: Moment = Moment::from_micros(i64::MAX);
 
 /// All that matching reads of a site.
 #[derive(PartialEq)]
-pub(super) struct Offer(Option<Subject>, Option<SiteView>);
+pub(super) struct Offer(Option<Subject>, Option<SiteView>, Vec<Drain>);
 
 impl Planned {
     pub(super) fn show_site(&mut self, site: &Site) {
@@ -23,7 +23,7 @@ impl Planned {
         }
         let lasting =
             site.view().map(|view| SiteView { load: None, trouble: None, ..view.clone() });
-        let offer = Offer(site.subject().cloned(), lasting);
+        let offer = Offer(site.subject().cloned(), lasting, site.drains().cloned().collect());
         if self.offers.get(site.name()) != Some(&offer) {
             self.offers.insert(site.name().clone(), offer);
             self.offers_changed = true;

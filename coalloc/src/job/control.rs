@@ -16,8 +16,35 @@ pub enum NotNow {
 }
 
 impl Job {
+    /// An admin's control. The owner cannot undo such a hold.
+    pub fn overrule(&mut self, control: Control, now: Moment) -> Result<Vec<Action>, NotNow> {
+        let (before, is_ending) = (self.overruled.take(), self.is_stopping() || self.has_ended());
+        let done = self.control(control, now);
+        let is_new = done.is_ok() && !is_ending;
+        self.overruled =
+            if is_new { Some(control).filter(|it| *it != Control::Release) } else { before };
+        done
+    }
+
+    /// What to say instead of the usual reason.
+    pub(super) fn admins_reason(&self) -> Option<&'static str> {
+        match (self.overruled?, self.state()) {
+            (Control::Hold, JobState::Held) => Some("held by an admin"),
+            (Control::Cancel, JobState::Stopping | JobState::Cancelled) => {
+                Some("cancelled by an admin")
+            }
+            _ => None,
+        }
+    }
+
     /// Asking for what is already so succeeds, and does nothing.
     pub fn control(&mut self, control: Control, now: Moment) -> Result<Vec<Action>, NotNow> {
+        if self.overruled == Some(Control::Hold) && control == Control::Release {
+            return Err(NotNow::State {
+                state: self.state(),
+                rule: "only an admin can release it",
+            });
+        }
         if self.phase == Phase::Delegating {
             return self.control_parent(control).map(|()| vec![]);
         }

@@ -33,11 +33,11 @@ pub struct Member {
 pub struct Placed {
     pub serial: u32,
     pub site: SiteName,
-    pub(super) has_alternative: bool,
+    pub has_alternative: bool,
     pub approach: Approach,
     pub(super) reservation: Option<Reservation>,
     pub(super) sending: Sending,
-    pub(super) batch_id: Option<String>,
+    pub batch_id: Option<String>,
     pub estimate: Option<Moment>,
     pub(super) note: Option<String>,
     pub(super) nodes: Vec<Node>,

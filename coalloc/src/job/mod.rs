@@ -30,7 +30,7 @@ use booking::Booking;
 pub use control::NotNow;
 use downbeat_schemas::link::{Fence, Report};
 use downbeat_schemas::workflow::StepCounts;
-use downbeat_schemas::{JobId, Mandate, Moment, Role, SiteName, Subject, Ticket};
+use downbeat_schemas::{Control, JobId, Mandate, Moment, Role, SiteName, Subject, Ticket};
 use ending::Verdict;
 use idling::Idling;
 use member::Leaver;
@@ -71,6 +71,9 @@ pub struct Job {
     booking: Option<Booking>,
     /// Held before the grant; suspended after it.
     paused: bool,
+    /// The hold or the cancellation that was an admin's, and not the owner's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    overruled: Option<Control>,
     barrier_is_held: bool,
     /// The signature is too old for a site to admit the job.
     lapsed: bool,
@@ -135,6 +138,7 @@ impl Job {
             leaving: vec![],
             booking: None,
             paused: false,
+            overruled: None,
             barrier_is_held: mandate.description.hold_barrier,
             lapsed: false,
             not_before: terms.placeable_from(now),

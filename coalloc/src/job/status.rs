@@ -53,7 +53,7 @@ impl Job {
             portal: self.terms.portal.clone(),
             groups: self.groups.to_vec(),
             state: self.state(),
-            reason,
+            reason: self.admins_reason().map(Into::into).or(reason),
             warnings: vec![],
             exit_code,
             attempt: self.attempt,

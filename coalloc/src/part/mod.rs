@@ -28,7 +28,7 @@ use downbeat_schemas::agent::{Numbered, ToAgent};
 use downbeat_schemas::array::{Lease, Tasks};
 use downbeat_schemas::batch::{Abilities, BatchId, BatchState};
 use downbeat_schemas::link::{Fence, Grant, Probe, Report};
-use downbeat_schemas::{Ending, Moment, Outcome, Signal, Span};
+use downbeat_schemas::{Ending, JobState, Moment, Outcome, Signal, Span};
 use files::Files;
 pub use files::{Chore, ChoreDone};
 use serde::{Deserialize, Serialize};
@@ -241,6 +241,22 @@ impl Part {
 
     pub fn ending(&self) -> Option<&Ending> {
         self.ended.as_ref().map(|(_, ending)| ending)
+    }
+
+    pub fn ended_at(&self) -> Option<Moment> {
+        self.ended.as_ref().map(|(at, _)| *at)
+    }
+
+    /// Its state, in the words that are used of jobs.
+    pub fn state(&self) -> JobState {
+        match (self.cause.is_some() || self.ended.is_some(), self.is_granted(), self.paused) {
+            (true, ..) => JobState::Stopping,
+            (_, true, true) => JobState::Suspended,
+            (_, true, false) => JobState::Running,
+            (_, false, true) => JobState::Held,
+            _ if self.tenure.is_some() => JobState::Reserved,
+            _ => JobState::Queued,
+        }
     }
 
     /// It has ended, and nothing of it is left in the batch system or its job directory.

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use downbeat_api::admin::AuditEntry;
 use downbeat_coalloc::job::{Action, Order};
 use downbeat_schemas::link::{Instruction, Placement, Purpose, ToSite, Window};
 use downbeat_schemas::{Envelope, Moment, SiteName, Ticket};
@@ -19,6 +20,7 @@ pub(super) struct Round {
     /// Those whose cursors have moved.
     pub heard_sites: HashSet<SiteName>,
     pub changes: Vec<Change>,
+    pub audit: Vec<AuditEntry>,
     pub actions: Vec<Action>,
     /// By revision. Envelopes are large, so older ones are read back when they are needed.
     pub envelopes: HashMap<(Ticket, u32), Envelope>,
@@ -44,7 +46,12 @@ impl Desk {
     pub(super) async fn commit(&mut self) -> Result<(), StoreError> {
         self.write_letters()?;
         let changes = self.changes()?;
+        self.oversight.audit.write(&self.round.audit);
+        let began = Moment::now();
         self.store.insist(&changes).await?;
+        if !changes.is_empty() {
+            self.tallies.commits.observe(Moment::now() - began);
+        }
         for action in std::mem::take(&mut self.round.actions) {
             self.send(action).await?;
         }

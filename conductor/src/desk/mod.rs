@@ -1,6 +1,7 @@
 //! The one task that changes jobs. Each round it takes all the inputs that have come, steps the
 //! machines, commits once, and only then answers and sends.
 
+mod admin;
 mod arrays;
 mod attested;
 mod bulletin;
@@ -39,7 +40,7 @@ use crate::attesting::submitter;
 use crate::follow::Snapshot;
 use crate::sites::Known;
 use crate::switchboard::Switchboard;
-use crate::{Case, Dispatcher, Doorman, PostOffice, Settings, Signed, Site, Sites};
+use crate::{Case, Dispatcher, Doorman, Oversight, PostOffice, Settings, Signed, Site, Sites};
 
 const INPUTS_PER_ROUND: usize = 512;
 /// Silent sites are looked at this often. It also bounds any sleep, should the clock be set.
@@ -130,6 +131,8 @@ pub(crate) struct Desk {
     sites: Sites,
     silence: Span,
     doorman: Doorman,
+    oversight: Arc<Oversight>,
+    tallies: admin::Tallies,
     pub switchboard: Switchboard,
     post_office: Option<Arc<PostOffice>>,
     jobs: HashMap<Ticket, Box<Entry>>,
@@ -160,6 +163,8 @@ impl Desk {
             dispatcher,
             silence: settings.silence,
             doorman: settings.doorman.clone(),
+            oversight: settings.oversight.clone(),
+            tallies: admin::Tallies::default(),
             switchboard: Switchboard::default(),
             post_office: settings.post_office.clone(),
             jobs: HashMap::new(),
@@ -303,6 +308,7 @@ impl Desk {
         } else if state != before {
             tracing::debug!(%job, %state, "changed");
         }
+        self.note_change(ticket, before);
         self.changed(ticket, actions);
     }
 
@@ -362,7 +368,13 @@ async fn load_sites(store: &Store, settings: &Settings, now: Moment) -> Result<S
     let stored = store.notes::<Known>(SITES_TOPIC).await?;
     let cursors = store.notes::<(SiteName, Option<Cursor>)>(CURSORS_TOPIC).await?;
     let site = |(name, subject): &(SiteName, Option<Subject>)| {
-        let new = Known { name: name.clone(), subject: None, view: None, silent_since: None };
+        let new = Known {
+            name: name.clone(),
+            subject: None,
+            view: None,
+            silent_since: None,
+            drains: vec![],
+        };
         let mut known = stored.iter().find(|known| known.name == *name).cloned().unwrap_or(new);
         known.subject = subject.clone().or(known.subject);
         known.silent_since.get_or_insert(now);

@@ -135,7 +135,8 @@ fn by_matching(case: Case, sites: &Sites) -> Explanation {
         let mut judged: BTreeMap<&SiteName, Result<Fit, String>> =
             sites.keys().map(|site| (site, Err("the job does not allow it".into()))).collect();
         judged.extend(judge(case, member, sites));
-        let mut verdicts: Vec<_> = judged.into_iter().map(|it| verdict(member, it)).collect();
+        let mut verdicts: Vec<_> =
+            judged.into_iter().map(|it| verdict(member, sites, it)).collect();
         let site = member.part.as_ref().map(|part| part.site.clone());
         verdicts.sort_by_key(|it| (Some(&it.site) != site.as_ref(), !it.fits));
         let (name, count) = (member.name.clone(), member.count);
@@ -147,11 +148,18 @@ fn by_matching(case: Case, sites: &Sites) -> Explanation {
     }
 }
 
-fn verdict(member: &Member, (site, fit): (&SiteName, Result<Fit, String>)) -> SiteVerdict {
+fn verdict(
+    member: &Member,
+    sites: &crate::Sites,
+    (site, fit): (&SiteName, Result<Fit, String>),
+) -> SiteVerdict {
     let fits = fit.is_ok();
     let verdict = match fit {
         Err(why) => why,
-        Ok(fit) if fit.is_closed => "its queue is closed".into(),
+        Ok(fit) if fit.is_closed => sites
+            .get(site)
+            .and_then(crate::Site::why_drained)
+            .unwrap_or("its queue is closed".into()),
         Ok(fit) if fit.most < member.count => {
             format!("holds at most {} of the processes", fit.most)
         }

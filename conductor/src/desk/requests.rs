@@ -37,6 +37,7 @@ impl Desk {
         let (owner, description) = (&submission.owner, &signed.description);
         let inherited = self.inherit_steps(&ticket, owner, description).await?;
         tracing::info!(job = %job.id, owner = %job.owner, "submitted");
+        self.note_submission(&job);
         self.last_submitted = job.submitted;
         self.keep_envelope(&ticket, 1, &submission.envelope);
         self.adopt(JobRecord::new(job), signed, &submission.envelope);
@@ -124,12 +125,13 @@ impl Desk {
                 "{site} is out of reach; no signal was sent"
             ))));
         }
-        let now = Moment::now();
+        let (now, before) = (Moment::now(), job.state());
         let actions = match job.control(what, now) {
             Ok(actions) => actions,
             Err(why) => return Some(Err(ApiError::Conflict(why.to_string()))),
         };
         tracing::info!(job = %job.id, ?what, "controlled");
+        self.note_change(ticket, before);
         self.changed(ticket, actions);
         self.control_children(ticket, what);
         Some(Ok(Found::Live(ticket.clone())))

@@ -1,5 +1,6 @@
 //! What sites tell the desk.
 
+use downbeat_api::admin::AuditEntry;
 use downbeat_coalloc::job::{self, Heard};
 use downbeat_schemas::link::{Cursor, Event, Report};
 use downbeat_schemas::usage::UsageRecord;
@@ -20,6 +21,12 @@ impl Desk {
     pub(super) fn hear(&mut self, name: &SiteName, news: SiteNews) {
         let Some(site) = self.sites.get_mut(name) else { return };
         let now = Moment::now();
+        let drains_changed = match &news {
+            SiteNews::Up { view, .. } | SiteNews::View(view) => {
+                site.view().is_some_and(|old| old.drains != view.drains)
+            }
+            _ => false,
+        };
         match news {
             SiteNews::Up { subject, store, view, link } => {
                 tracing::info!(site = %name, %subject, "linked");
@@ -75,6 +82,9 @@ impl Desk {
             self.dispatcher.observe_site(site);
         }
         self.round.changed_sites.insert(name.clone());
+        if drains_changed {
+            self.heed_drains(name);
+        }
     }
 
     fn take_report(&mut self, ticket: Ticket, heard: Heard) {
@@ -87,6 +97,18 @@ impl Desk {
             self.dispatcher.part_ended(entry.case(), heard.serial, ending, Moment::now());
         }
         let (job, attempt) = (&entry.record.job, entry.record.job.attempt());
+        if let Report::Started = heard.report {
+            let mut parts = job.members().iter().filter_map(|member| member.live_part());
+            let part = parts.find(|part| part.site == heard.site && part.serial == heard.serial);
+            self.round.audit.extend(part.map(|part| AuditEntry {
+                site: Some(heard.site.clone()),
+                batch_id: part.batch_id.clone(),
+                placement: Some(
+                    PlacementId { ticket: ticket.clone(), serial: heard.serial }.to_string(),
+                ),
+                ..super::admin::about(job, "ran")
+            }));
+        }
         match heard.report {
             Report::Output(output) if job.listens_to(&heard.site, heard.serial) => {
                 self.print(&ticket, attempt, output)

@@ -83,7 +83,8 @@ pub(crate) fn is_closed(
     if site.subject().is_some_and(|subject| Some(subject) != case.signed.sites.get(name)) {
         return Err("its certificate is not the one that the job was signed for".into());
     }
-    let Some(view) = site.view() else { return Ok(false) };
+    let is_drained = |queue: Option<&str>| site.drains().any(|drain| drain.covers(queue));
+    let Some(view) = site.view() else { return Ok(is_drained(None)) };
     let description = case.description();
     let needs = Needs { count, ..description.needs(subjob, name) };
     let cores = needs.total_cores();
@@ -99,11 +100,11 @@ pub(crate) fn is_closed(
     if description.reserve == Reserve::Only && !view.reserves {
         return Err("it takes no reservations".into());
     }
-    let Some(hardware) = &view.hardware else { return Ok(false) };
+    let Some(hardware) = &view.hardware else { return Ok(is_drained(needs.queue.as_deref())) };
     hardware.traits.meet(subjob).map_err(|unmet| unmet.to_string())?;
     let queue = Queue::choose(&hardware.queues, &needs).map_err(|why| why.to_string())?;
     if cores > hardware.cores {
         return Err(format!("the job needs {cores} cores, and it has {}", hardware.cores));
     }
-    Ok(queue.closed)
+    Ok(queue.closed || is_drained(Some(&queue.name)))
 }

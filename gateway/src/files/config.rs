@@ -82,6 +82,10 @@ impl FilesConfig {
         FileRules { quota: self.cache.quota, keep: self.cache.keep }
     }
 
+    pub(crate) fn longest_keep(&self) -> Span {
+        self.cache.keep.max(self.results.keep).max(self.scratch.keep)
+    }
+
     pub(crate) fn shortest_keep(&self) -> Span {
         self.cache.keep.min(self.results.keep).min(self.scratch.keep)
     }

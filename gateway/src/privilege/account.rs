@@ -4,6 +4,7 @@ use std::ffi::{CString, OsStr};
 
 use nix::unistd::{Gid, Uid, User, initgroups, setgid, setsid, setuid};
 
+use super::{LauncherLine, locks};
 use crate::StartError;
 use crate::config::MultiUser;
 use crate::error::cannot;
@@ -40,6 +41,14 @@ impl Account {
             Ok(None) => Err(format!("this site has no account named `{name}`")),
             Err(error) => Err(format!("cannot look up the account `{name}`: {error}")),
         }
+    }
+
+    /// Without a line to the launcher, only its shell can be seen.
+    pub fn check_unlocked(&self, launcher: Option<&LauncherLine>) -> Result<(), String> {
+        if locks::bars_logins(&self.0.shell) {
+            return Err(format!("the account `{}` is locked: it has no login shell", self.name()));
+        }
+        launcher.map_or(Ok(()), |launcher| launcher.request_lock_check(self.name()))
     }
 
     pub fn name(&self) -> &str {

@@ -1,20 +1,26 @@
 //! The only part that stays root.
 
 use std::fs::DirBuilder;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus};
 
+use downbeat_api::{ConfigFile, Reloaded};
+use downbeat_conductor::Signals;
 use downbeat_identity::{Credential, Lease, Pools};
 use downbeat_schemas::Subject;
+use nix::sys::signal::{SIGHUP, SIGTERM, kill};
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{chown, geteuid};
+use nix::unistd::{Pid, chown, geteuid};
+use serde::Serialize;
 
+use super::bulletin::Board;
+use super::line::{IS_LOCKED, RELOAD};
 use super::root_owned::only_root_can_change;
-use super::{Account, LauncherLine, rules};
+use super::{Account, LauncherLine, locks, rules};
 use crate::config::MultiUser;
 use crate::error::cannot;
 use crate::{Config, StartError};
@@ -30,14 +36,16 @@ pub trait Programs {
 
 pub struct Launcher {
     program: PathBuf,
+    file: ConfigFile<Config>,
+    board: Board,
     rules: MultiUser,
     site: Subject,
     host_files: [PathBuf; 2],
 }
 
 impl Launcher {
-    /// `source` is the file that `config` came from, and that the other parts will read again.
-    pub fn new(config: &Config, source: &Path) -> Result<Self, StartError> {
+    pub fn new(file: ConfigFile<Config>) -> Result<Self, StartError> {
+        let (config, source) = (&*file.current(), file.path());
         if !geteuid().is_root() {
             let why = "`[multi_user]` needs root; to run jobs as yourself, use `[personal]`";
             return Err(StartError::Config(why.into()));
@@ -47,6 +55,7 @@ impl Launcher {
         let trusted =
             [source, &program, &config.trust, &rules.gridmap, &rules.gridmapdir, &config.vomsdir];
         trusted.into_iter().chain(config.bans.as_deref()).try_for_each(only_root_can_change)?;
+        rules.map_program.first().map_or(Ok(()), |it| only_root_can_change(it.as_ref()))?;
         let lsc_files = inside(&config.vomsdir).flat_map(|vo| inside(&vo).chain([vo]));
         inside(&config.trust).chain(lsc_files).try_for_each(|it| only_root_can_change(&it))?;
         // Root's own might lock agents out of the state directory, or leave jobs' files open to all.
@@ -62,7 +71,10 @@ impl Launcher {
         chown(&config.state, Some(uid), Some(gid)).map_err(cannot(failed()))?;
         let host = Credential::load(&config.certificate, &config.key);
         let site = host.map_err(downbeat_api::StartError::from)?.subject().clone();
+        let board = Board::new().and_then(|board| board.post(&file.text()).map(|()| board));
         Ok(Self {
+            board: board.map_err(cannot("share the configuration"))?,
+            file,
             program,
             rules,
             site,
@@ -74,10 +86,17 @@ impl Launcher {
     pub fn run(self, programs: &impl Programs) -> Result<ExitStatus, StartError> {
         let (line, daemon_end) = LauncherLine::pair().map_err(cannot("make a socket"))?;
         let account = Account::for_daemon(&self.rules)?;
-        let daemon = self.command(&account, programs.daemon(), daemon_end).spawn();
+        let daemon =
+            self.command(&account, programs.daemon(), daemon_end).and_then(|mut it| it.spawn());
         let mut daemon = daemon.map_err(cannot("start the daemon"))?;
+        pass_on_signals(&daemon).map_err(cannot("catch signals"))?;
         while let Some((account, socket)) = line.next_request() {
-            if account.is_empty() {
+            if account == RELOAD {
+                answer(socket, &self.reload());
+            } else if let Some(name) = account.strip_prefix(IS_LOCKED) {
+                let account = Account::for_jobs(name, &self.rules);
+                answer(socket, &account.and_then(|_| locks::in_shadow(name).map_or(Ok(()), Err)));
+            } else if account.is_empty() {
                 if let Err(why) = self.send_credential(socket) {
                     tracing::warn!(%why, "cannot give the daemon the host's credential");
                 }
@@ -92,6 +111,15 @@ impl Launcher {
         }
         drop(line);
         daemon.wait().map_err(cannot("wait for the daemon"))
+    }
+
+    fn reload(&self) -> Result<Reloaded, String> {
+        only_root_can_change(self.file.path()).map_err(|why| why.to_string())?;
+        let done = self.file.reload()?;
+        if !done.applied.is_empty() {
+            self.board.post(&self.file.text()).map_err(|why| why.to_string())?;
+        }
+        Ok(done)
     }
 
     /// Only this site's own, wherever the files may lead by now.
@@ -112,18 +140,43 @@ impl Launcher {
     ) -> Result<(), String> {
         let account = Account::for_jobs(name, &self.rules)?;
         let arguments = programs.worker(account.name(), &self.site);
-        let worker = self.command(&account, arguments, socket).spawn();
+        let worker = self.command(&account, arguments, socket).and_then(|mut it| it.spawn());
         let mut worker = worker.map_err(|error| error.to_string())?;
         let reaper = std::thread::Builder::new().spawn(move || worker.wait());
         reaper.map(drop).map_err(|error| error.to_string())
     }
 
-    fn command(&self, account: &Account, arguments: Vec<String>, socket: OwnedFd) -> Command {
+    fn command(
+        &self,
+        account: &Account,
+        arguments: Vec<String>,
+        socket: OwnedFd,
+    ) -> io::Result<Command> {
         let mut command = Command::new(&self.program);
         command.args(arguments).env_clear().envs(account.environment());
-        command.stdin(socket).stdout(Stdio::null());
-        command
+        command.stdin(socket).stdout(self.board.reader()?);
+        Ok(command)
     }
+}
+
+fn answer(socket: OwnedFd, answer: &impl Serialize) {
+    let _ = UnixStream::from(socket).write_all(&serde_json::to_vec(answer).unwrap_or_default());
+}
+
+/// The daemon acts on them, and the launcher ends when the daemon does.
+fn pass_on_signals(daemon: &Child) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let mut signals = runtime.block_on(async { Signals::catch() })?;
+    let daemon = Pid::from_raw(daemon.id().cast_signed());
+    let passing = async move {
+        loop {
+            let signal = if signals.next_is_reload().await { SIGHUP } else { SIGTERM };
+            if kill(daemon, signal).is_err() {
+                break;
+            }
+        }
+    };
+    std::thread::Builder::new().spawn(move || runtime.block_on(passing)).map(drop)
 }
 
 fn inside(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -1,22 +1,27 @@
 //! The socket between daemon and launcher. Its only message is an account's name, with the socket
 //! that the account's worker is to speak on. The empty name asks for the host's credential, and
-//! one with a slash for a pool account.
+//! one with a slash for a pool account. Two that start with a colon, as no account's does, ask for
+//! a reload and whether an account is locked.
 
-use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::io::{self, BufReader, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use downbeat_api::Reloaded;
 use downbeat_identity::Lease;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recv, recvmsg, sendmsg, socketpair,
 };
+use serde::de::DeserializeOwned;
 
 use crate::StartError;
 use crate::error::cannot;
 
 const LONGEST_NAME: usize = 512;
+pub(super) const RELOAD: &str = ":reload";
+pub(super) const IS_LOCKED: &str = ":locked:";
 
 pub(crate) struct LauncherLine(OwnedFd);
 
@@ -54,6 +59,21 @@ impl LauncherLine {
     /// Returns once the launcher has tried.
     pub fn request_lease(&self, lease: &Lease) -> io::Result<()> {
         self.request_worker(&lease.to_string())?.read_to_end(&mut vec![]).map(drop)
+    }
+
+    pub fn request_reload(&self) -> Result<Reloaded, String> {
+        self.request_answer(RELOAD)
+    }
+
+    /// The error says why the account may not be used.
+    pub fn request_lock_check(&self, account: &str) -> Result<(), String> {
+        self.request_answer(&format!("{IS_LOCKED}{account}"))
+    }
+
+    fn request_answer<T: DeserializeOwned>(&self, question: &str) -> Result<T, String> {
+        let stream = self.request_worker(question).map(BufReader::new);
+        let answer = stream.and_then(|it| Ok(serde_json::from_reader::<_, Result<T, String>>(it)?));
+        answer.map_err(|error| format!("the launcher does not answer: {error}"))?
     }
 
     /// `None` once the daemon is gone, or has said anything else.

@@ -7,25 +7,29 @@
 //! ```
 
 mod account;
+mod bulletin;
 mod launcher;
 mod line;
+mod locks;
 mod root_owned;
 
 use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use account::Account;
+pub(crate) use bulletin::Bulletin;
 use downbeat_api::HostCredential;
 use downbeat_identity::{Credential, CredentialError};
 pub use launcher::{Launcher, Programs};
 pub(crate) use line::LauncherLine;
 
 use crate::config::{Mode, MultiUser};
-use crate::{Config, Gatekeeper, StartError};
+use crate::{Config, Gatekeeper, LiveConfig, StartError};
 
 /// The first step of the daemon that a [`Launcher`] starts: it gives up root for good. The
 /// launcher reads the host's key for it. Call it before starting any thread.
-pub fn become_daemon(config: Config) -> Result<Gatekeeper, StartError> {
+pub fn become_daemon(live: LiveConfig) -> Result<Gatekeeper, StartError> {
+    let config = live.current();
     Account::for_daemon(rules(&config)?)?.assume()?;
     let launcher = Arc::new(LauncherLine::from_stdin()?);
     let line = launcher.clone();
@@ -36,7 +40,7 @@ pub fn become_daemon(config: Config) -> Result<Gatekeeper, StartError> {
         )
     };
     let host = HostCredential::read_by(&config.certificate, &config.key, Box::new(reader))?;
-    Ok(Gatekeeper::new(config, host, Some(launcher)))
+    Ok(Gatekeeper::new(live, host, Some(launcher)))
 }
 
 pub(crate) fn rules(config: &Config) -> Result<&MultiUser, StartError> {

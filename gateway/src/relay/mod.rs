@@ -78,7 +78,7 @@ impl Relay {
         guest: Guest,
     ) -> Option<()> {
         let onward = match timeout(PATIENCE, tunnel.hear()).await.ok()?.ok()? {
-            _ if !self.config.relay => Err(refused(Refusal::NoConsent("relaying `ports`"))),
+            _ if !self.gate.config().relay => Err(refused(Refusal::NoConsent("relaying `ports`"))),
             Opening::StandBy { placement, secret } => {
                 match self.berth_of_agent(&placement, &secret, &guest).await {
                     Ok(berth) => {

@@ -31,6 +31,11 @@ impl Site {
                 Some(turnstile) => turnstile.acquire_owned().await.ok(),
                 None => None,
             };
+            // What is not begun now is taken up by the next start.
+            let _busy = around.oversight.traffic.busy();
+            if around.oversight.traffic.is_stopping() {
+                return;
+            }
             let reply = async {
                 let reply = around.workers.call(account.as_deref(), request.await?).await;
                 reply.unwrap_or_else(|silence| Err(BatchError::Unknown(silence.to_string())))

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use downbeat_api::admin::AuditEntry;
 use downbeat_coalloc::part::Action;
 use downbeat_schemas::agent::ToAgent;
 use downbeat_schemas::array::Tasks;
@@ -19,6 +20,8 @@ pub(super) struct Round {
     pub changed: HashSet<PlacementId>,
     pub changed_followers: HashSet<Subject>,
     pub changes: Vec<Change>,
+    pub audit: Vec<AuditEntry>,
+    pub replies: Vec<Box<dyn FnOnce() + Send + Sync>>,
     pub actions: Vec<(PlacementId, Action)>,
     /// Answers about placements that have no part here.
     pub loose_reports: Vec<(Subject, PlacementId, Report)>,
@@ -35,7 +38,9 @@ impl Site {
         self.store_unused_tasks(&mut round);
         self.bill_ended_parts(&mut round);
         self.store_reports(&mut round)?;
+        self.around.oversight.audit.write(&round.audit);
         self.around.store.insist(&round.changes).await?;
+        round.replies.into_iter().for_each(|reply| reply());
         for (id, action) in round.actions {
             self.act(&id, action);
         }
@@ -87,7 +92,10 @@ impl Site {
                 Report::Queued { batch_id: Some(batch_id), note, .. } => {
                     tracing::info!(%job, %subjob, batch_id, note, "queued")
                 }
+                Report::CheckedIn { .. } if record.is_held => return None,
+                Report::Started => round.audit.push(record.audit("started", None)),
                 Report::Ended(ending) => {
+                    round.audit.push(record.audit("ended", Some(ending.outcome.to_string())));
                     tracing::info!(%job, %subjob, outcome = ending.outcome.to_string(), "ended")
                 }
                 _ => {}

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use downbeat_api::admin::AuditEntry;
 use downbeat_coalloc::part::Event;
+use downbeat_identity::recheck_envelope;
 use downbeat_schemas::link::{Cursor, Epoch, Instruction, Report};
 use downbeat_schemas::{Ending, Moment, Outcome, PlacementId, SiteView, Subject};
 use downbeat_store::{Change, Record, Store, StoreError};
@@ -118,15 +120,27 @@ impl Site {
         admission: Option<(Moment, Result<Box<Admitted>, Refusal>)>,
     ) {
         let is_theirs = self.parts.get(&id).is_some_and(|it| it.record.conductor == conductor);
+        let is_held = self.parts.get(&id).is_some_and(|it| it.record.is_held);
         let event = match (instruction, is_theirs) {
             (Instruction::Place(_), true) | (Instruction::Signal(_), false) => return,
             (Instruction::Place(placement), false) => {
                 let Some((arrived, admitted)) = admission else { return };
-                let admitted = admitted.map_err(Outcome::from);
+                let (admitted, envelope) =
+                    (admitted.map_err(Outcome::from), placement.envelope.clone());
                 let placed =
                     async { self.place(&conductor, &id, placement, arrived, *admitted?).await };
                 if let Err(outcome) = placed.await {
                     tracing::info!(placement = %id, %conductor, %outcome, "not admitted");
+                    let signed =
+                        recheck_envelope(&envelope, &self.around.gate.trust(), arrived, arrived);
+                    self.round.audit.push(AuditEntry {
+                        identity: signed.ok().map(|it| it.owner),
+                        job: envelope.unverified_mandate().ok().map(|mandate| mandate.job),
+                        placement: Some(id.to_string()),
+                        via: Some(conductor.clone()),
+                        detail: Some(outcome.to_string()),
+                        ..AuditEntry::now("refused")
+                    });
                     self.report_unknown(conductor, id, Ending { outcome, ran: false });
                 }
                 return;
@@ -143,6 +157,9 @@ impl Site {
                 let outcome = Outcome::Lost { detail: "the site has no record of it".into() };
                 return self.report_unknown(conductor, id, Ending { outcome, ran: true });
             }
+            (Instruction::Start(_), true) if is_held => {
+                Event::Stop(Outcome::Refused { detail: "the site's admin holds this job".into() })
+            }
             (Instruction::Start(grant), true) => self.vet_start(&id, grant).await,
             (Instruction::Lease(lease), true) => self.vet_lease(&id, lease).await,
             (Instruction::Confirm, true) => Event::Confirm,
@@ -156,7 +173,7 @@ impl Site {
             }
             (Instruction::Probe(probe), true) => Event::Probe(probe),
             (Instruction::Fence(fence), true) => Event::Fence(fence),
-            (Instruction::Pause(paused), true) => Event::Pause(paused),
+            (Instruction::Pause(paused), true) => Event::Pause(paused || is_held),
             (Instruction::Signal(signal), true) => Event::Signal(signal),
             (Instruction::Stop, true) => Event::Stop(Outcome::Stopped),
         };

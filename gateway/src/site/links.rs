@@ -145,9 +145,10 @@ impl SiteHandle {
                 ToSite::Instruction { placement, instruction } => {
                     let now = Moment::now();
                     let admission = match &instruction {
-                        Instruction::Place(it) => {
-                            Some((now, self.around.gate.admit(&conductor, it, now).map(Box::new)))
-                        }
+                        Instruction::Place(it) => Some((
+                            now,
+                            self.around.gate.admit_start(&conductor, it, now).map(Box::new),
+                        )),
                         _ => None,
                     };
                     Input::Instruction {

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use downbeat_schemas::batch::{BatchError, ListedJob, Tag};
+use downbeat_schemas::link::Purpose;
 use downbeat_schemas::{
-    Capacity, Disclosure, Hardware, LocalJob, Moment, PlacementId, SiteView, Span, Subject, limits,
+    Capacity, Disclosure, Drain, Hardware, LocalJob, Moment, PlacementId, Queue, SiteView, Span,
+    Subject, limits,
 };
 use downbeat_site_adapters::{Adapter, ForkQueue};
 use downbeat_store::{Change, Record, Store, StoreError};
@@ -26,6 +28,7 @@ pub(super) struct Load {
     measure: Option<Measure>,
     /// Counts changes that every conductor may see.
     changes: u64,
+    drains: Vec<Drain>,
     measuring_failed: bool,
     polling_failed: bool,
 }
@@ -86,6 +89,38 @@ impl Load {
             true => "its batch system does not answer; the gatekeeper's log says why".into(),
             false => "its batch system has not answered yet".into(),
         })
+    }
+
+    pub fn is_answering(&self) -> bool {
+        self.capacity.is_some() && !self.measuring_failed && !self.polling_failed
+    }
+
+    pub fn note_change(&mut self) {
+        self.changes += 1;
+    }
+
+    pub fn drains(&self) -> &[Drain] {
+        &self.drains
+    }
+
+    pub fn set_drains(&mut self, drains: Vec<Drain>) {
+        self.drains = drains;
+        self.note_change();
+    }
+
+    /// What keeps a part from the batch system. One that has a reservation may use it.
+    pub fn drain_of(&self, record: &PartRecord) -> Option<&Drain> {
+        let drain = self.drains.iter().find(|it| it.covers(Some(&record.booking.queue)));
+        drain.filter(|_| record.share.purpose == Purpose::Run)
+    }
+
+    /// Those that are drained count as closed, so that a job takes another if it can.
+    pub fn queues(&self, capacity: &Capacity) -> Vec<Queue> {
+        let mut queues = capacity.queues.clone();
+        for queue in &mut queues {
+            queue.closed |= self.drains.iter().any(|it| it.queue.as_ref() == Some(&queue.name));
+        }
+        queues
     }
 
     pub fn track(&mut self, record: &PartRecord, running: bool) {
@@ -163,11 +198,17 @@ impl Load {
             hardware: (disclosure >= Disclosure::Static).then(|| Hardware {
                 system: config.batch.name().into(),
                 cores: capacity.cores,
-                queues: capacity.queues.clone(),
+                queues: self.queues(capacity),
                 traits: config.traits(),
             }),
             load: (disclosure >= Disclosure::Summary)
                 .then(|| self.load(conductor, capacity, disclosure)),
+            drains: self
+                .drains
+                .iter()
+                .filter(|it| it.queue.is_none() || disclosure >= Disclosure::Static)
+                .cloned()
+                .collect(),
             trouble: is_stale.then(|| "its batch system does not answer, so this is stale".into()),
         })
     }

@@ -1,6 +1,7 @@
 //! The one task that changes a site's parts. Each round it takes all the inputs that have come,
 //! steps the machines, commits once, and only then tells anybody or calls the batch system.
 
+mod admin;
 mod billing;
 mod calls;
 mod chores;
@@ -12,8 +13,10 @@ mod links;
 mod liveness;
 mod load;
 mod lookout;
+mod oversight;
 mod placing;
 mod polls;
+mod retention;
 mod switchboard;
 mod turns;
 
@@ -51,7 +54,9 @@ const INBOX: usize = 256;
 const LONGEST_SLEEP: Span = Span::from_secs(5);
 
 /// What a site's task, and the calls that it starts, work with.
+#[derive(Clone)]
 pub(crate) struct Surroundings {
+    pub oversight: Arc<downbeat_conductor::Oversight>,
     pub config: Arc<Config>,
     pub gate: Arc<Gate>,
     pub store: Store,
@@ -115,6 +120,7 @@ enum Input {
         account: Option<String>,
         states: Result<Vec<(PlacementId, BatchState)>, Option<BatchError>>,
     },
+    Consult(Box<dyn FnOnce(&mut Site) + Send>),
     Measured(Result<(Capacity, Option<Vec<ListedJob>>), BatchError>),
 }
 
@@ -147,6 +153,11 @@ struct PartRecord {
     secret: Secret,
     /// When `fork` gave it cores, and which.
     slots: Option<(Moment, Slots)>,
+    /// The part forgets it when it is over, and the audit log still needs it.
+    batch_id: Option<String>,
+    /// By an admin of the site.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_held: bool,
     part: Part,
 }
 
@@ -172,6 +183,7 @@ pub(crate) struct Site {
     turns: Turns,
     contention: Contention,
     load: Load,
+    rulings: HashMap<admin::JobKey, admin::Ruling>,
     liveness: Liveness,
     switchboard: Switchboard,
     round: Round,
@@ -204,6 +216,7 @@ impl Site {
             load: Load::open(store, fork_queue.as_ref()).await?,
             turns: Turns::new(config, fork_queue),
             contention: Contention::default(),
+            rulings: admin::load_rulings(store).await?,
             liveness: Liveness::default(),
             switchboard: Switchboard::default(),
             round: Round::default(),
@@ -211,6 +224,9 @@ impl Site {
         if !config.is_local() {
             tokio::spawn(load::keep_measuring(adapter, config.poll_interval(), inbox.clone()));
         }
+        site.load.set_drains(admin::load_drains(store).await?);
+        let (oversight, files_stay) = (around.oversight.clone(), config.files.longest_keep());
+        tokio::spawn(retention::keep_forgetting(store.clone(), oversight, files_stay));
         let mut records: Vec<PartRecord> = store.unsettled_parts().await?;
         // Reservations first, for the parts that run in them.
         records.sort_by_key(|record| (record.part.window().is_none(), record.arrived));
@@ -221,6 +237,7 @@ impl Site {
     async fn run(mut self, mut inbox: mpsc::Receiver<Input>) -> StoreError {
         let mut inputs = Vec::new();
         loop {
+            self.follow_config();
             for input in inputs.drain(..) {
                 self.take(input).await;
             }
@@ -277,6 +294,7 @@ impl Site {
                     None => agent.sender.send(ToAgent::Dismissed),
                 }
             }
+            Input::Consult(work) => work(self),
             Input::View { caller, reply } => drop(reply.send(self.view_for(&caller))),
             Input::LivePart { placement, reply } => {
                 let record = self.parts.get(&placement).map(|entry| &entry.record);
@@ -313,6 +331,14 @@ impl Site {
             Entry { record, stored_hash: 0, deadline: None, agents: HashMap::new(), chore: None };
         self.parts.insert(id.clone(), Box::new(entry));
         self.step(&id, Event::Woken);
+        let record = self.parts.get(&id).map(|entry| &entry.record);
+        match record.filter(|it| it.part.ending().is_none()) {
+            Some(record) if record.is_held => self.hold(&id, true),
+            Some(it) if it.part.wants_turn() && self.load.drain_of(it).is_some() => {
+                self.say_why_it_waits(&id);
+            }
+            _ => {}
+        }
     }
 
     fn step(&mut self, id: &PlacementId, event: Event) {
@@ -322,6 +348,11 @@ impl Site {
         let level = self.around.config.disclosure_to(&record.conductor, &record.groups);
         let event = disclosure::screen_event(event, id, level);
         let actions = record.part.on(event, now, self.rules);
+        let batch_id = record.part.batch_id().or(record.part.reservation_id());
+        if let Some(new) = batch_id.filter(|it| Some(&it.0) != record.batch_id.as_ref()) {
+            record.batch_id = Some(new.0.clone());
+            self.round.audit.push(record.audit("queued", None));
+        }
         self.round.changed.insert(id.clone());
         self.round.actions.extend(actions.into_iter().map(|action| (id.clone(), action)));
 
@@ -333,7 +364,9 @@ impl Site {
         self.liveness.track(record);
         let holds_cores = record.holds_cores();
         self.contention.track(id, &record.share, &record.part, holds_cores);
-        self.turns.track(record, self.contention.bars(id, &record.share), now);
+        let is_barred =
+            self.contention.bars(id, &record.share) || self.load.drain_of(record).is_some();
+        self.turns.track(record, is_barred, now);
         self.load.track(record, holds_cores);
     }
 }

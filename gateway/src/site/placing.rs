@@ -68,11 +68,14 @@ impl Site {
                 Part::reservation(*window, arrived)
             }
         };
+        let job = (key.owner.clone(), key.job.clone());
+        let is_held = self.meet_orders(&job, &share.purpose, &booking.queue)?;
         let attester = mandate.attestation.as_ref().map(|_| conductor.as_str());
         let portal = mandate.attestation.as_ref().and_then(|it| Some(it.portal.as_ref()?.as_str()));
         tracing::info!(job = %key.job, subjob = %key.subjob, owner = %key.owner, attester, portal, account, placement = %id, "admitted");
         self.round.changes.push(Change::PartEnvelope { placement: id.clone(), envelope });
-        self.adopt(PartRecord {
+        let detail = attester.map(|it| format!("attested by {it}"));
+        let record = PartRecord {
             id: id.clone(),
             conductor: conductor.clone(),
             key,
@@ -89,8 +92,12 @@ impl Site {
             booking,
             secret: Secret(Blob(random::<32>().into())),
             slots: None,
+            batch_id: None,
+            is_held,
             part,
-        });
+        };
+        self.round.audit.push(record.audit("admitted", detail));
+        self.adopt(record);
         Ok(())
     }
 
@@ -108,7 +115,7 @@ impl Site {
             return Err(over_cap(cap));
         }
         let capacity = self.load.capacity().map_err(|detail| Outcome::SiteFailure { detail })?;
-        let mut open = capacity.queues.clone();
+        let mut open = self.load.queues(capacity);
         open.retain(|queue| config.is_open_to(&queue.name, groups));
         let queue = Queue::choose(&open, needs).map_err(|why| {
             if let Ok(barred) = capacity.queue_for(needs) {
@@ -192,7 +199,7 @@ impl Site {
         let vetted = async {
             self.check_unused(&record.key).await?;
             let placement = stored_placement(&self.around.store, id, record.share.clone()).await;
-            let admitted = self.around.gate.admit(
+            let admitted = self.around.gate.admit_start(
                 &record.conductor,
                 &placement.map_err(unreadable)?,
                 record.arrived,

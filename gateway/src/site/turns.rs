@@ -50,6 +50,13 @@ impl Turns {
         }
     }
 
+    /// A broker that is no longer listed stays known, since its parts still count against its cap.
+    pub fn learn_brokers(&mut self, config: &Config) {
+        let new = config.brokers.iter().filter(|it| !self.config.lists_broker(it));
+        let new: Vec<_> = new.cloned().collect();
+        Arc::make_mut(&mut self.config).brokers.extend(new);
+    }
+
     /// Accounts for what a part had before a restart.
     pub fn adopt(&mut self, record: &PartRecord) {
         let cap =

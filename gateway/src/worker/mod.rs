@@ -127,12 +127,15 @@ impl Worker {
     pub async fn handle(&self, request: Request) -> Result<Reply, BatchError> {
         match request {
             Request::Submit(submission) => {
-                let admitted =
-                    self.gate.admit(&submission.sender, &submission.placement, submission.arrived);
+                let admitted = self.gate.admit_start(
+                    &submission.sender,
+                    &submission.placement,
+                    submission.arrived,
+                );
                 let admitted =
                     admitted.map_err(|refusal| BatchError::Refused(refusal.to_string()))?;
                 let queue = admitted.needs.queue.as_ref().unwrap_or(&submission.booking.queue);
-                if !self.config.is_open_to(queue, &admitted.groups) {
+                if !self.gate.config().is_open_to(queue, &admitted.groups) {
                     return Err(BatchError::Refused(Refusal::Queue(queue.clone()).to_string()));
                 }
                 self.check_delegation(&admitted).await?;
@@ -236,8 +239,9 @@ impl Worker {
     ) -> Result<BatchId, BatchError> {
         let Submission { name, booking, slots, gatekeeper, secret, .. } = submission;
         self.check_account(admitted.account.clone(), &admitted)?;
+        let config = self.gate.config();
         let queue = admitted.needs.queue.clone().unwrap_or(booking.queue);
-        let agent = self.config.queues.get(&queue).and_then(|queue| queue.agent.as_ref());
+        let agent = config.queues.get(&queue).and_then(|queue| queue.agent.as_ref());
         let agent = agent.or(self.config.agent.as_ref()).unwrap_or(&self.this_program);
         let directory = JobDirectory::new(&self.jobs, &name);
         let command = [agent.as_path(), "agent".as_ref(), directory.path()];
@@ -256,7 +260,7 @@ impl Worker {
             directory: directory.path().into(),
             command: command.map(|word| word.to_string_lossy().into()).into(),
         };
-        let usual = self.config.default_walltime.min(booking.walltime / 2);
+        let usual = config.default_walltime.min(booking.walltime / 2);
         let walltime = admitted.subjob.walltime.unwrap_or(usual);
         let job = &admitted.mandate.description;
         let array = job.array.clone().zip(job.subjobs.first()).map(|(array, task)| ArrayOrders {
@@ -269,7 +273,7 @@ impl Worker {
         let orders = Orders {
             mpi: admitted.mandate.description.mpi,
             connected: admitted.mandate.description.needs_direct_paths(),
-            live: program::connection(&admitted.mandate.description, &self.config),
+            live: program::connection(&admitted.mandate.description, &config),
             job: admitted.mandate.job,
             site: self.config.name.clone(),
             placement: name.placement,
@@ -278,7 +282,7 @@ impl Worker {
                 None => admitted.subjob.walltime.unwrap_or(booking.walltime),
             },
             array,
-            subjob: program::as_run_here(admitted.subjob, &self.config),
+            subjob: program::as_run_here(admitted.subjob, &config),
             hold: booking.hold,
             shell: self.config.batch.shell().into(),
             node_access: self.adapter.node_access(),

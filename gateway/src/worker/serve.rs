@@ -12,16 +12,17 @@ use super::pool::{LARGEST, NumberedReply, NumberedRequest};
 use crate::admission::Gate;
 use crate::error::cannot;
 use crate::privilege::{Account, rules};
-use crate::{Config, StartError};
+use crate::{LiveConfig, StartError};
 
 /// Becomes `account`, and answers the daemon on standard input until it hangs up. Call it before
 /// starting any thread.
-pub fn serve_account(config: Config, account: &str, site: Subject) -> Result<(), StartError> {
+pub fn serve_account(live: LiveConfig, account: &str, site: Subject) -> Result<(), StartError> {
+    let config = live.current();
     Account::for_jobs(account, rules(&config)?).map_err(StartError::Config)?.assume()?;
-    let gate = Arc::new(Gate::open(&config, site)?);
+    let gate = Arc::new(Gate::open(&config, site)?.following(Arc::new(live)));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(cannot("start a runtime"))?.block_on(async {
-        let worker = Worker::new(Arc::new(config), gate, Some(account.into()))?;
+        let worker = Worker::new(config, gate, Some(account.into()))?;
         let daemon = std::io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from);
         let is_for_files = daemon.as_ref().is_ok_and(super::files::is_greeted);
         let daemon =

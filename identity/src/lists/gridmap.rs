@@ -31,10 +31,7 @@ impl Gridmap {
             own.or_else(|| groups.iter().find_map(of_group)).cloned()
         });
         let name = name.ok_or_else(|| Rejection::Unmapped(subject.clone()))?;
-        Ok(match name.strip_prefix('.') {
-            Some(pool) => Mapping::Pool(pool.into()),
-            None => Mapping::Account(name),
-        })
+        Mapping::parse(&name).ok_or_else(|| Rejection::Unmapped(subject.clone()))
     }
 }
 
@@ -42,6 +39,16 @@ impl Gridmap {
 pub enum Mapping {
     Account(String),
     Pool(String),
+}
+
+impl Mapping {
+    /// An account's name, or a pool's after a dot.
+    pub fn parse(name: &str) -> Option<Self> {
+        is_account(name).then(|| match name.strip_prefix('.') {
+            Some(pool) => Self::Pool(pool.into()),
+            None => Self::Account(name.into()),
+        })
+    }
 }
 
 #[derive(Default)]

@@ -1,0 +1,48 @@
+//! Calls the server on this machine as itself.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use downbeat_api::{Client, GATEKEEPER_PORT, HostCredential, ServerUrl};
+use downbeat_identity::{Credential, Trust};
+use miette::{Result, miette};
+use serde::Deserialize;
+
+use crate::terminal::failure;
+
+/// The keys that say where a server is. The others are for the server to judge.
+#[derive(Deserialize)]
+struct Whereabouts {
+    listen: Option<SocketAddr>,
+    #[serde(default = "HostCredential::usual_certificate")]
+    certificate: PathBuf,
+    #[serde(default = "HostCredential::usual_key")]
+    key: PathBuf,
+    #[serde(default = "Trust::default_directory")]
+    trust: PathBuf,
+}
+
+pub async fn connect(config: &Path) -> Result<Client> {
+    let (name, directory) = (config.display(), config.parent().unwrap_or(config));
+    let text =
+        std::fs::read_to_string(config).map_err(|why| miette!("cannot read {name}: {why}"))?;
+    let Whereabouts { listen, certificate, key, trust } =
+        toml::from_str(&text).map_err(|why| miette!("{name}: {why}"))?;
+    let host =
+        Credential::load(&directory.join(certificate), &directory.join(key)).map_err(failure)?;
+    let trust = Arc::new(Trust::open(&directory.join(trust)).map_err(failure)?);
+    let port = listen.map_or(GATEKEEPER_PORT, |it| it.port());
+    let address = listen.map(|it| it.ip()).filter(|it| !it.is_unspecified());
+    let by_address =
+        ServerUrl { host: address.unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string(), port };
+    let client = match Client::connect(&by_address, &host, trust.clone()).await {
+        // Most certificates are for a name only.
+        Err(why) if why.is_refusal() => {
+            let name = host.subject().as_str().rsplit(['=', '/']).next().unwrap_or_default();
+            Client::connect(&ServerUrl { host: name.into(), port }, &host, trust).await
+        }
+        connected => connected,
+    };
+    client.map_err(failure)
+}
