@@ -1,13 +1,14 @@
 //! What the servers' commands share: the configuration file, the log and the runtime.
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use downbeat_api::{ConfigFile, Reloadable};
 use downbeat_gateway::LiveConfig;
 use miette::{LabeledSpan, NamedSource, Result, miette};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use serde::de::DeserializeOwned;
 use tracing::level_filters::LevelFilter;
 
 use crate::log::{self, LogFormat};
@@ -27,15 +28,24 @@ pub struct ServerArgs {
 }
 
 impl ServerArgs {
-    /// Starts the log, reads the configuration, and moves into its directory.
+    /// For a server that can reload.
     pub fn open<Config: Reloadable>(&mut self) -> Result<ConfigFile<Config>> {
+        self.read(ConfigFile::new)
+    }
+
+    pub fn load<Config: DeserializeOwned>(&mut self) -> Result<Config> {
+        self.read(|_, text| toml::from_str(text))
+    }
+
+    /// Starts the log, reads the configuration, and moves into its directory.
+    fn read<T>(&mut self, parse: fn(&Path, &str) -> Result<T, toml::de::Error>) -> Result<T> {
         log::start(self.log, self.log_format);
         let name = self.config.display().to_string();
         let unreadable = |error| miette!("cannot read {name}: {error}");
         self.config = std::path::absolute(&self.config).map_err(unreadable)?;
         let text = std::fs::read_to_string(&self.config).map_err(unreadable)?;
         self.config.parent().map_or(Ok(()), std::env::set_current_dir).map_err(unreadable)?;
-        ConfigFile::new(&self.config, &text).map_err(|error| {
+        parse(&self.config, &text).map_err(|error| {
             let labels = Vec::from_iter(error.span().map(LabeledSpan::underline));
             let report = miette!(labels = labels, "{}", error.message());
             report.with_source_code(NamedSource::new(name, text.clone()))

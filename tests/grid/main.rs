@@ -27,6 +27,7 @@ mod manual;
 mod mpi;
 mod multi_user;
 mod network;
+mod operating;
 mod placement;
 mod planning;
 mod portal;

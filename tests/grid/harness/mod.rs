@@ -30,7 +30,7 @@ pub use probes::{Gate, Trace};
 pub use server::{BROKER, SECOND_BROKER, Site};
 pub use terminal::Terminal;
 use tokio::runtime::Runtime;
-pub use user::User;
+pub use user::{Finished, User};
 
 /// Far more than anything takes, even on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);
