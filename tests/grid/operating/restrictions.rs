@@ -19,7 +19,7 @@ fn a_job_can_bring_no_code_of_its_own() {
         job.logs()
     };
     fs::write(grid.user.home.join("echo"), "#!/bin/sh\n/bin/echo uploaded").unwrap();
-    fs::write(grid.user.home.join("table.csv"), "PATH\n.\n").unwrap();
+    fs::write(grid.user.home.join("table.csv"), "GCONV_PATH\n.\n").unwrap();
     assert_eq!(run(json!({"command": ["echo", "hi"], "inputs": ["echo"]})), "hi\n");
     assert_eq!(
         run(json!({"command": ["/usr/bin/printenv", "OMP_X"], "env": {"OMP_X": "1"}})),
