@@ -30,9 +30,9 @@ impl FromRequestParts<Api> for Admin {
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, ApiError> {
         let caller = caller::authenticate(parts, api).await?;
+        scopes::check(&caller, &parts.method, parts.uri.path())?;
         let admitted = api.jobs.admin().admit_admin(&caller);
         admitted.inspect_err(|why| tracing::info!(%why, "refused a caller"))?;
-        scopes::check(&caller, &parts.method, parts.uri.path())?;
         Ok(Self(caller))
     }
 }
