@@ -199,6 +199,10 @@ impl Part {
 
     /// When the part next needs a `Tick`. All else that waits is moved on by polls.
     pub fn deadline(&self, now: Moment) -> Option<Moment> {
+        // Nobody steps a settled part again, so its deadline would be due for ever.
+        if self.is_settled() {
+            return None;
+        }
         let times =
             [self.batch.retry_at(), self.cancel_at(), self.verdict_due(), self.tenure_ends()];
         times.into_iter().flatten().filter(|time| *time > now).min()

@@ -50,10 +50,7 @@ impl Site {
         }
         for id in round.changed {
             if self.parts.get(&id).is_some_and(|entry| entry.record.part.is_settled()) {
-                // Left behind, its deadline would be due for ever, and the site would never rest.
-                if let Some(deadline) = self.parts.remove(&id).and_then(|entry| entry.deadline) {
-                    self.deadlines.remove(&(deadline, id));
-                }
+                self.parts.remove(&id);
             }
         }
         Ok(())

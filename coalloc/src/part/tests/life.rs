@@ -208,3 +208,14 @@ fn a_hold_that_got_no_answer_is_released_all_the_same() {
     assert_eq!(calls(scene.tick()), [release()]);
     assert_eq!(calls(scene.restart()), [release()]);
 }
+
+#[test]
+fn a_settled_part_has_no_deadline() {
+    let mut scene = Scene::running(1);
+    scene.end(0, Outcome::Succeeded, false);
+    assert_eq!(calls(scene.on(Event::Polled(BatchState::Finished(None)))), [Call::Clean]);
+    assert!(scene.part.deadline(scene.now).is_some());
+    scene.answer(Answer::Cleaned);
+    assert!(scene.part.is_settled());
+    assert_eq!(scene.part.deadline(scene.now), None);
+}
