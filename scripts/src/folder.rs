@@ -33,7 +33,8 @@ pub fn named_in(script: &str, folder: &[InputFile]) -> Vec<InputFile> {
         .collect()
 }
 
-/// The first name in a path below the folder, with `*` for each variable in it.
+/// The first name in a path below the folder, with `*` for each variable in it. Too little beside
+/// a variable, as in `${elapsed}s` or `n*$size`, is no file's name, and would match many.
 fn first_name(word: &str) -> Option<String> {
     let mut names = word.split('/').skip_while(|name| *name == ".");
     let first = names.next()?;
@@ -48,5 +49,7 @@ fn first_name(word: &str) -> Option<String> {
             None => variable.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_'),
         };
     }
-    Some(name + rest)
+    let (has_variable, name) = (!name.is_empty(), name + rest);
+    let is_telling = name.contains(['.', '_']) || name.replace(['*', '?'], "").len() >= 3;
+    (is_telling || !has_variable).then_some(name)
 }

@@ -160,6 +160,7 @@ fn what_would_change_the_result_is_refused() {
 fn only_files_that_the_script_names_go_along() {
     let script = "# notes.txt\n/usr/bin/env ./sim <\"$PBS_O_WORKDIR\"/data/x in_${N}.dat *.csv 'a b.txt' $A * $B";
     gives(script, json!({"inputs": ["a b.txt", "data", "in_1.dat", "sim", "x.csv"]}));
+    gives("echo ${t}a ${t}im $((n*$m)); cat dat$n $f.csv", json!({"inputs": ["data", "x.csv"]}));
     gives("#DOWNBEAT --input data/x\nls data", json!({"inputs": ["data/x"]}));
     let outputs = json!(["r", {"from": "logs/*.out", "optional": true}]);
     gives("#SBATCH -o logs/%j.out\n#DOWNBEAT --output r", json!({"outputs": outputs}));
