@@ -1,7 +1,6 @@
 //! An array's allocations as jobs: what each is planned as, and which sites could give one.
 
 use downbeat_coalloc::array::{Fault, Offer, Request, Sweep};
-use downbeat_coalloc::job::Job;
 use downbeat_schemas::{Description, JobState, Needs, Outcome, Queue, SiteName, Subjob};
 
 use crate::matching::{is_closed, largest};
@@ -25,11 +24,15 @@ pub(crate) fn describe(array: &Description, request: &Request) -> Description {
     job
 }
 
-/// Whether the outputs of the tasks that ran in an allocation are safe.
-pub(crate) fn has_delivered(allocation: &Job) -> bool {
+/// Whether the outputs of the tasks that ran in an allocation are safe. One that was cut short
+/// keeps them for `get`, but sends none to its `to`.
+pub(crate) fn has_delivered(case: Case) -> bool {
+    let allocation = case.job;
+    let mut outputs = case.description().subjobs.iter().flat_map(|subjob| &subjob.outputs);
+    let are_kept = allocation.results().next().is_some() && outputs.all(|it| it.to.is_none());
     let mut parts = allocation.members().iter().filter_map(|it| it.part.as_ref()?.ended.as_ref());
     let is_partial = parts.any(|(_, it)| matches!(it.outcome, Outcome::OutputFailed { .. }));
-    allocation.state() == JobState::Done || (allocation.results().next().is_some() && !is_partial)
+    allocation.state() == JobState::Done || (are_kept && !is_partial)
 }
 
 pub(crate) struct Prospects {

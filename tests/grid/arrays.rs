@@ -235,6 +235,29 @@ fn each_task_has_its_own_outputs() {
 }
 
 #[test]
+fn no_task_is_done_whose_outputs_an_allocation_took_with_it() {
+    let grid = Grid::of([Site::new(
+        "north",
+        "adapter = 'fork'\ncores = 1\n[files]\nresults.quota = '100KiB'",
+    )]);
+    let sent = json!([{"from": "out", "to": format!("site://north{}/", grid.user.home.display())}]);
+    for outputs in [sent, json!(["out", "large"])] {
+        let (ran, gate) = (grid.trace(), grid.gate());
+        let (note, wait) = (ran.note("$DOWNBEAT_TASK"), gate.wait());
+        let command = format!(
+            "echo > out; head -c 200K /dev/zero > large; {note}; [ $DOWNBEAT_TASK = 1 ] || {wait}"
+        );
+        let job = grid.user.submit(json!({"command": command, "array": "1-2", "outputs": outputs}));
+        job.until(|it| it.array.as_ref().is_some_and(|array| array.done == 1));
+        ran.reaches(2);
+        grid.processes("agent").into_iter().for_each(processes::kill);
+        let array = job.until(|it| it.state.is_final()).array.unwrap();
+        assert_eq!((array.done, array.failed), (0, 2), "{outputs}");
+        gate.open();
+    }
+}
+
+#[test]
 fn an_array_is_a_step_between_others() {
     let grid = Grid::compass(1);
     let job = grid.user.submit(json!({"steps": [

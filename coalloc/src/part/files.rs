@@ -90,11 +90,16 @@ impl Part {
             }
             ChoreDone::Gathered { results, failure } => {
                 let was_withheld = self.awaits_outputs();
+                // However an array's allocation ends, its conductor takes its results for whole.
+                let has_tasks = self.nodes.values().any(|node| node.holding.is_some());
+                let seems_whole = has_tasks && results.is_some();
                 self.files = None;
                 let Some((at, ending)) = self.ended.as_mut().filter(|_| was_withheld) else {
                     return;
                 };
-                if let Some(detail) = failure.filter(|_| ending.outcome == Outcome::Succeeded) {
+                if let Some(detail) =
+                    failure.filter(|_| seems_whole || ending.outcome == Outcome::Succeeded)
+                {
                     ending.outcome = Outcome::OutputFailed { detail: clipped(detail) };
                 }
                 results.into_iter().for_each(|results| step.report(Report::Results(results)));

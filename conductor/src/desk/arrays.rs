@@ -98,9 +98,10 @@ impl Desk {
     }
 
     fn hear_of_allocation(&mut self, parent: &Ticket, child: &Ticket) -> Option<()> {
-        let record = &self.jobs.get(child)?.record;
+        let entry = self.jobs.get(child)?;
+        let record = &entry.record;
         let (number, status) = (record.kin.as_ref()?.number, record.job.status());
-        let delivered = allocations::has_delivered(&record.job);
+        let delivered = allocations::has_delivered(entry.case());
         self.round.changed_jobs.insert(parent.clone());
         let (sweep, _, job) = self.array(parent)?;
         job.array.get_or_insert_default().show(number, status.subjobs.into_iter().next());
