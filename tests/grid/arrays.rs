@@ -235,6 +235,20 @@ fn each_task_has_its_own_outputs() {
 }
 
 #[test]
+fn a_task_has_its_own_copy_of_an_input_that_is_an_output() {
+    let grid = Grid::of([Site::fork("north", 2)]);
+    let files = "state/log run-1/in run-2/in run-2/out";
+    shell(&grid.user, &format!("mkdir state run-1 run-2; echo old | tee {files}"));
+    let job = grid.user.submit(json!({
+        "command": "n=$DOWNBEAT_TASK; echo $n >> state/log; sed s/old/new$n/ run-$n/in > run-$n/out",
+        "array": "1-2", "inputs": ["state", "run-*"], "outputs": ["state", "run-{task}/out"],
+    }));
+    job.succeeds();
+    job.command(&["get"]).exits(0);
+    assert_eq!(shell(&grid.user, "cat task-*/state/log run-*/out"), "old\n1\nold\n2\nnew1\nnew2\n");
+}
+
+#[test]
 fn no_task_is_done_whose_outputs_an_allocation_took_with_it() {
     let grid = Grid::of([Site::new(
         "north",

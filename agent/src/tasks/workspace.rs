@@ -11,7 +11,7 @@ use downbeat_files::{Found, Kind, at_site, find};
 use downbeat_schemas::Outcome;
 use downbeat_schemas::agent::SCRATCH_DIRECTORY;
 use downbeat_schemas::array::outputs::{DONE_PREFIX, FAILED_PREFIX, for_task};
-use downbeat_schemas::files::OutputFile;
+use downbeat_schemas::files::{FilePath, OutputFile};
 
 /// It is hidden, so that no pattern gathers it.
 const PRIVATE: &str = ".tasks";
@@ -27,8 +27,11 @@ pub struct Workspace {
 /// Each with whether it may keep its name, beside other tasks' files.
 type Files = BTreeMap<Found, bool>;
 
+#[derive(Clone)]
 enum Shown {
     Link(PathBuf),
+    /// It is an output too, so a task must not write to the one that all share.
+    Copy(PathBuf),
     /// An output lies in it, so each task needs its own.
     Directory(PathBuf),
 }
@@ -48,19 +51,23 @@ impl Workspace {
         let mut inputs = None;
         if chosen.is_none() && !outputs.is_empty() && shared.canonicalize()? == env::current_dir()?
         {
-            list(&shared, Path::new(""), outputs, inputs.insert(vec![]))?;
+            let outputs: Vec<_> = outputs.iter().map(|it| it.from.clone()).collect();
+            list(&shared, Path::new(""), &outputs, inputs.insert(vec![]))?;
         }
         Ok(Self { shared, outputs: outputs.into(), inputs })
     }
 
     /// Calls `start` from within the task's directory, with its path if it has its own.
     pub fn enter<T>(&self, index: u32, start: impl FnOnce(Option<&Path>) -> T) -> io::Result<T> {
-        let Some(inputs) = &self.inputs else { return Ok(start(None)) };
+        if self.inputs.is_none() {
+            return Ok(start(None));
+        }
         let own = self.own(index);
         fs::create_dir_all(&own)?;
-        for input in inputs {
+        for input in &self.shown_to(index)? {
             let made = match input {
                 Shown::Link(path) => symlink(self.shared.join(path), own.join(path)),
+                Shown::Copy(path) => fs::copy(self.shared.join(path), own.join(path)).map(drop),
                 Shown::Directory(path) => fs::create_dir(own.join(path)),
             };
             made.or_else(
@@ -90,7 +97,7 @@ impl Workspace {
     /// What there is, and what is wrong with the first output that is not there.
     fn look(&self, index: u32) -> (Files, Option<String>) {
         let root = if self.inputs.is_some() { self.own(index) } else { self.shared.clone() };
-        for input in self.inputs.iter().flatten() {
+        for input in self.shown_to(index).iter().flatten() {
             if let Shown::Link(path) = input
                 && root.join(path).is_symlink()
             {
@@ -116,7 +123,12 @@ impl Workspace {
         // That of an earlier attempt.
         let _ = fs::remove_dir_all(&failed);
         let apart = if has_succeeded { done } else { failed };
+        let numbered = self.numbered(index);
         for (file, has_own_name) in files {
+            if has_succeeded && numbered.iter().any(|output| output.covers(&file.path)) {
+                // It replaces the input that it was copied from.
+                let _ = fs::remove_file(self.shared.join(&file.path));
+            }
             let on_top = (has_own_name && has_succeeded).then(|| place(&file, &self.shared));
             match on_top {
                 Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
@@ -125,6 +137,23 @@ impl Workspace {
             }
         }
         Ok(())
+    }
+
+    /// The outputs that have the task's index in their paths.
+    fn numbered(&self, index: u32) -> Vec<FilePath> {
+        let own = |it: &OutputFile| Some(for_task(&it.from, index)).filter(|own| *own != it.from);
+        self.outputs.iter().filter_map(own).collect()
+    }
+
+    fn shown_to(&self, index: u32) -> io::Result<Vec<Shown>> {
+        let (numbered, mut shown) = (self.numbered(index), vec![]);
+        for input in self.inputs.iter().flatten() {
+            match input {
+                Shown::Link(path) => show(&self.shared, path.clone(), &numbered, &mut shown)?,
+                other => shown.push(other.clone()),
+            }
+        }
+        Ok(shown)
     }
 
     fn own(&self, index: u32) -> PathBuf {
@@ -152,18 +181,28 @@ fn place(file: &Found, directory: &Path) -> io::Result<()> {
 fn list(
     root: &Path,
     inside: &Path,
-    outputs: &[OutputFile],
+    outputs: &[FilePath],
     shown: &mut Vec<Shown>,
 ) -> io::Result<()> {
-    for entry in fs::read_dir(root.join(inside))? {
-        let path = inside.join(entry?.file_name());
-        let holds_output = outputs.iter().any(|it| it.from.as_ref().starts_with(&path));
-        if holds_output && root.join(&path).is_dir() {
-            shown.push(Shown::Directory(path.clone()));
-            list(root, &path, outputs, shown)?;
-        } else if path != Path::new(PRIVATE) {
-            shown.push(Shown::Link(path));
-        }
+    fs::read_dir(root.join(inside))?
+        .try_for_each(|entry| show(root, inside.join(entry?.file_name()), outputs, shown))
+}
+
+fn show(
+    root: &Path,
+    path: PathBuf,
+    outputs: &[FilePath],
+    shown: &mut Vec<Shown>,
+) -> io::Result<()> {
+    let is_output = outputs.iter().any(|output| path.starts_with(output));
+    let holds_output = outputs.iter().any(|output| output.as_ref().starts_with(&path));
+    if (is_output || holds_output) && root.join(&path).is_dir() {
+        shown.push(Shown::Directory(path.clone()));
+        list(root, &path, outputs, shown)?;
+    } else if is_output {
+        shown.push(Shown::Copy(path));
+    } else if path != Path::new(PRIVATE) {
+        shown.push(Shown::Link(path));
     }
     Ok(())
 }
