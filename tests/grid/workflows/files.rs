@@ -39,6 +39,18 @@ fn files_go_to_and_from_an_array() {
 }
 
 #[test]
+fn files_of_one_name_from_several_parts_all_reach_the_next_step() {
+    let grid = Grid::compass(1);
+    let part = |site| json!({"name": site, "site": site, "command": "echo $DOWNBEAT_SITE > a.log", "outputs": "*.log"});
+    let job = grid.user.submit(json!({"steps": [
+        {"name": "make", "subjobs": [part("north"), part("south")]},
+        {"name": "read", "command": "sort a.log also-*/a.log", "inputs": "*.log"},
+    ]}));
+    job.succeeds();
+    assert_eq!(job.logs(), "north\nsouth\n");
+}
+
+#[test]
 fn a_step_follows_its_data() {
     let grid = Grid::compass(1);
     for site in ["west", "south"] {

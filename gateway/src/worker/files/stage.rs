@@ -114,7 +114,8 @@ impl AccountFiles {
                 reading.push(Load::read(input, &it.receipt.tree, supplier(Some((index, it)))));
             }
         }
-        let loads: Vec<Load> = stream::iter(reading).buffered(AT_ONCE).try_collect().await?;
+        let mut loads: Vec<Load> = stream::iter(reading).buffered(AT_ONCE).try_collect().await?;
+        loads.chunk_by_mut(|one, other| std::ptr::eq(one.input, other.input)).for_each(keep_apart);
         let has_come =
             |input| loads.iter().any(|it| std::ptr::eq(it.input, input) && !it.manifest.is_empty());
         match admitted.subjob.inputs.iter().find(|input| input.is_unread() && !has_come(*input)) {
@@ -142,6 +143,19 @@ impl AccountFiles {
             bring.await.map_err(|error| failed(input, error, None))?;
         }
         Ok(())
+    }
+}
+
+/// Several parts of one step may each have made a file of one path. None replaces another.
+fn keep_apart(loads: &mut [Load]) {
+    let mut taken = HashSet::new();
+    for load in loads {
+        let Some((_, Handed { receipt, .. })) = load.supplier.handed else { continue };
+        load.manifest = load.manifest.select(|path| match taken.contains(path) {
+            true => format!("also-{}/{path}", receipt.placement).parse().ok(),
+            false => Some(path.clone()),
+        });
+        taken.extend(load.manifest.files().iter().map(|file| file.path.clone()));
     }
 }
 
@@ -194,7 +208,7 @@ impl<'a> Load<'a> {
 }
 
 fn renamed(path: &FilePath, wanted: &FilePath, input: &InputFile) -> Option<FilePath> {
-    match (&input.to, path.as_str().strip_prefix(wanted.as_str())) {
+    match (&input.to, path.as_str().strip_prefix(wanted.as_str()).filter(|_| wanted.covers(path))) {
         (None, _) => Some(path.clone()),
         (Some(to), Some(rest)) => format!("{to}{rest}").parse().ok(),
         (Some(to), None) => Some(to.join(path)),
