@@ -84,6 +84,10 @@ impl AccountFiles {
         stream::iter(unpacking).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
         self.bring_others(subjob, &root).await?;
         if subjob.outputs.iter().any(|output| output.from.is_pattern()) {
+            if rules.web_for_agent(subjob).is_none() {
+                let fetched = subjob.inputs.iter().filter(|it| matches!(it.from, Location::Web(_)));
+                paths.extend(fetched.filter_map(InputFile::name));
+            }
             let stamp = move || {
                 Staged::stamp(&marks, &root, paths).map_err(FileError::cannot("mark", &root))
             };
