@@ -118,6 +118,19 @@ async fn unpacking_goes_on_from_what_is_intact() {
     assert!(fs::read(to.path().join("x")).unwrap() == content);
 }
 
+#[tokio::test]
+async fn a_file_is_whole_even_while_it_is_replaced() {
+    let ((_kept, _, shelf), root) = (shelf(Size::from_gib(1)), folder(&[("x", b"whole")]));
+    let ((_, manifest), path) = (packed(root.path(), &shelf).await, root.path().join("x"));
+    let reader = std::thread::spawn(move || {
+        (0..5000).all(|_| fs::read(&path).is_ok_and(|bytes| bytes == b"whole"))
+    });
+    while !reader.is_finished() {
+        unpack(&manifest, &shelf, root.path()).await.unwrap();
+    }
+    assert!(reader.join().unwrap());
+}
+
 #[test]
 fn patterns_match_as_in_a_shell() {
     let root =

@@ -88,15 +88,24 @@ async fn write_small(
     let write = move |file: &Entry| {
         let bytes = piece.as_ref().map(|piece| piece.part(file.offset, file.bytes)).transpose()?;
         let path = target.join(&file.path);
-        let create = || options(file).create_new(true).open(&path);
-        let created = create().or_else(|error| match error.kind() {
-            ErrorKind::AlreadyExists => fs::remove_file(&path).and_then(|()| create()),
-            _ => Err(error),
-        });
-        let written = created.and_then(|mut it| it.write_all(&bytes.unwrap_or_default()));
-        written.map_err(FileError::cannot("write", &path))
+        write_whole(file, &bytes.unwrap_or_default(), &path)
+            .map_err(FileError::cannot("write", &path))
     };
     blocking(move || files.iter().try_for_each(write)).await
+}
+
+/// A file that is there stays whole until it is replaced: a running job may be reading it.
+fn write_whole(file: &Entry, bytes: &[u8], path: &Path) -> io::Result<()> {
+    let create = |path: &Path| options(file).create_new(true).open(path);
+    match create(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            let mut draft =
+                tempfile::Builder::new().make_in(path.parent().unwrap_or(path), create)?;
+            draft.write_all(bytes)?;
+            Ok(draft.persist(path).map(drop)?)
+        }
+        created => created?.write_all(bytes),
+    }
 }
 
 async fn write_large(
