@@ -184,7 +184,8 @@ fn put_in_place(file: &Found, to: &Path) -> FileResult<()> {
         let draft = tempfile::NamedTempFile::new_in(parent)?;
         fs::copy(&file.source, draft.path())?;
         draft.as_file().sync_data()?;
-        Ok(draft.persist(to).map(drop)?)
+        draft.persist(to)?;
+        fs::File::open(parent)?.sync_all()
     };
     place().map_err(FileError::cannot("write", to))
 }
