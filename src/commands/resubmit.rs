@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -97,10 +97,10 @@ fn keep_done(steps: &mut [Step], earlier: &[Step], old: &JobStatus) -> Result<us
         earlier.iter().zip(&old.steps).map(|(step, status)| (&step.name, (step, status))).collect();
     for index in layers(&graph.before).concat() {
         let Some((step, status)) = earlier.get(&steps[index].name) else { continue };
-        let (now, then) = (&graph.before[index], &status.after);
+        let (now, then) = (&graph.before[index], HashSet::<_>::from_iter(&status.after));
         is_same[index] = work(&step.description) == work(&steps[index].description)
             && now.len() == then.len()
-            && now.iter().all(|it| is_same[*it]);
+            && now.iter().all(|it| is_same[*it] && then.contains(&steps[*it].name));
         if is_same[index] && status.state == JobState::Done {
             steps[index].done_in = Some(step.done_in.as_ref().unwrap_or(&old.id).clone());
         }

@@ -82,6 +82,19 @@ fn a_resubmitted_workflow_has_the_files_of_its_finished_steps() {
     assert_eq!(fs::metadata(grid.user.home.join("got/big")).unwrap().len(), 17_000_000);
 }
 
+#[test]
+fn a_step_that_takes_its_file_from_another_runs_again() {
+    let grid = Grid::compass(1);
+    let make = |name| json!({"name": name, "command": format!("echo {name} > x"), "outputs": "x"});
+    let flow = |after| {
+        let read = json!({"name": "read", "after": after, "command": "cat x", "inputs": "x"});
+        json!({"steps": [make("one"), make("other"), read]})
+    };
+    grid.user.submit(flow("one")).succeeds();
+    grid.user.downbeat(&["resubmit", "--wait", "last", &grid.user.write(&flow("other"))]).text();
+    assert_eq!(grid.user.job("last").logs(), "other\n");
+}
+
 /// `make` runs at the fast site, which is lost before `read` can start.
 fn lose_the_large_file(retries: u32, prepare: fn(&mut Grid)) -> (Grid, Job) {
     let mut grid = Grid::of([Site::fork("north", 1).with("speed = 4"), Site::fork("south", 1)]);
