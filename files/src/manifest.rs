@@ -96,6 +96,11 @@ impl Manifest {
         &self.files
     }
 
+    /// Of its files and its directories.
+    pub fn paths(&self) -> impl Iterator<Item = &FilePath> {
+        self.files.iter().map(|file| &file.path).chain(&self.directories)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.files.is_empty() && self.directories.is_empty()
     }

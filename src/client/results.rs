@@ -6,9 +6,9 @@ use std::io::Write;
 use std::path::Path;
 
 use downbeat_api::{Follow, PartOutputs};
-use downbeat_files::{Manifest, unpack};
+use downbeat_files::{Manifest, Pattern, unpack};
 use downbeat_schemas::files::FilePath;
-use downbeat_schemas::{JobId, JobStatus, Moment, Stream, Update};
+use downbeat_schemas::{Description, Envelope, JobId, JobStatus, Moment, Stream, Update};
 use miette::{Result, miette};
 use serde::Serialize;
 
@@ -30,6 +30,7 @@ impl Session {
     pub async fn fetch(
         &self,
         id: &JobId,
+        signed: Option<&Envelope>,
         target: &Path,
         wait: bool,
     ) -> Result<(JobStatus, Fetched)> {
@@ -37,7 +38,7 @@ impl Session {
         let job = self.fetch_logs(id, target, wait, &mut fetched).await?;
         // Steps and allocations have outputs of their own.
         if job.results_until.is_some() || job.subjobs.is_empty() || job.array.is_some() {
-            self.fetch_outputs(id, target, &mut fetched).await?;
+            self.fetch_outputs(id, signed, target, &mut fetched).await?;
         }
         Ok((job, fetched))
     }
@@ -84,15 +85,27 @@ impl Session {
         last.ok_or_else(|| miette!("the server did not say how job {id} stands"))
     }
 
+    /// It writes only what the job lists as outputs: as it was `signed` or, failing that, as the
+    /// server has it.
     pub async fn fetch_outputs(
         &self,
         id: &JobId,
+        signed: Option<&Envelope>,
         target: &Path,
         fetched: &mut Fetched,
     ) -> Result<()> {
         let parts = super::persist(async || self.client.results(id.as_str()).await)
             .await
             .map_err(failure)?;
+        let envelope = match signed {
+            _ if parts.is_empty() => return Ok(()),
+            Some(envelope) => envelope,
+            None => &super::persist(async || self.client.envelope(id.as_str()).await)
+                .await
+                .map_err(failure)?,
+        };
+        let job = envelope.unverified_mandate().map_err(failure)?.description;
+        let steps: HashMap<_, _> = job.steps.iter().map(|it| (&it.name, &it.description)).collect();
         let bytes = parts.iter().fold(0u64, |sum, part| sum.saturating_add(part.tree.bytes));
         let transfer = Transfer::new(&self.client, "fetching", bytes);
         let mut readable = vec![];
@@ -103,7 +116,8 @@ impl Session {
                     .await
                     .map_err(|it| it.to_string()),
             };
-            match manifest {
+            let maker = part.step.as_ref().and_then(|step| steps.get(step).copied());
+            match manifest.and_then(|manifest| as_declared(manifest, maker.unwrap_or(&job))) {
                 Ok(manifest) => readable.push((part, label, manifest)),
                 Err(why) => fetched.failures.push(format!("the outputs of `{label}`: {why}")),
             }
@@ -129,6 +143,19 @@ impl Session {
         }
         Ok(())
     }
+}
+
+/// A server must not choose which of the user's files are replaced.
+fn as_declared(manifest: Manifest, job: &Description) -> Result<Manifest, String> {
+    let outputs = job.subjobs.iter().flat_map(|subjob| match job.array {
+        Some(_) => subjob.as_slot().outputs,
+        None => subjob.outputs.clone(),
+    });
+    let patterns: Vec<_> = outputs.map(|output| Pattern::new(&output.from)).collect();
+    let stray = manifest.paths().find(|path| !patterns.iter().any(|it| it.holds(path))).cloned();
+    stray.map_or(Ok(manifest), |path| {
+        Err(format!("they hold `{path}`, which the job did not ask for"))
+    })
 }
 
 /// It does not write through a link of that name.

@@ -30,7 +30,7 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         let id = session.job(&args.id).await?.id;
         let made = std::fs::create_dir_all(&args.to).into_diagnostic();
         made.map_err(|it| it.wrap_err(format!("cannot create {}", escaped(args.to.display()))))?;
-        let (job, fetched) = session.fetch(&id, &args.to, args.wait).await?;
+        let (job, fetched) = session.fetch(&id, None, &args.to, args.wait).await?;
         fetched.failures.iter().for_each(note);
         if !job.state.is_final() {
             note(format!("job {id} is {}, so more may come; add --wait to have all", job.state));

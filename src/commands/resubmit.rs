@@ -71,7 +71,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if !args.wait {
             return Ok(ExitCode::SUCCESS);
         }
-        let (job, fetched) = session.fetch(&job.id, ".".as_ref(), true).await?;
+        let (job, fetched) =
+            session.fetch(&job.id, Some(&signed.envelope), ".".as_ref(), true).await?;
         let has_all = fetched.tell(".".as_ref());
         note_end(&job);
         Ok(exit_code(has_all && job.state == JobState::Done))

@@ -143,7 +143,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let code = session.attend(&signed, follow).await?;
         let mut fetched = Fetched::default();
         if has_outputs {
-            session.fetch_outputs(id, here, &mut fetched).await?;
+            session.fetch_outputs(id, Some(&signed.envelope), here, &mut fetched).await?;
         }
         Ok(if fetched.tell(here) { code } else { ExitCode::FAILURE })
     })

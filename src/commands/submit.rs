@@ -95,7 +95,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             match session.submit(job).await {
                 Ok(status) => {
                     args.format.print(&json!({"id": status.id}), || &status.id)?;
-                    accepted.push(status);
+                    accepted.push(job);
                 }
                 Err(error) if error.is_refusal() => note(format!("{file} was refused: {error}")),
                 Err(error) => {
@@ -110,8 +110,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if args.wait {
             for job in accepted {
                 let target =
-                    if signed.len() > 1 { args.to.join(job.id.as_str()) } else { args.to.clone() };
-                let (job, fetched) = session.fetch(&job.id, &target, true).await?;
+                    if signed.len() > 1 { args.to.join(job.job.as_str()) } else { args.to.clone() };
+                let (job, fetched) =
+                    session.fetch(&job.job, Some(&job.envelope), &target, true).await?;
                 succeeded &= fetched.tell(&target);
                 note_end(&job);
                 succeeded &= job.state == JobState::Done;

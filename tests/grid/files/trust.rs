@@ -51,6 +51,20 @@ fn a_broker_cannot_swap_an_input() {
 }
 
 #[test]
+fn wait_writes_only_the_outputs_that_it_signed() {
+    let grid = one_site();
+    let signed = grid.user.write(&json!({"command": "true", "outputs": "*", "start_after": "+1h"}));
+    let other = grid.user.write(&json!({"command": "echo > .planted", "outputs": ".planted"}));
+    let script = format!(
+        "downbeat submit --wait {signed} | {{ read id; downbeat modify $id {other}; cat; }}; \
+         test ! -e .planted"
+    );
+    let finished = grid.user.sh(&script);
+    finished.exits(0);
+    assert_says(finished.stderr(), "`.planted`, which the job did not ask for");
+}
+
+#[test]
 fn only_an_allowed_site_says_what_an_earlier_step_made() {
     let mut grid = one_site();
     grid.kill(BROKER);
