@@ -249,6 +249,15 @@ fn a_task_has_its_own_copy_of_an_input_that_is_an_output() {
 }
 
 #[test]
+fn an_array_runs_again_in_a_folder_that_holds_its_results() {
+    let grid = Grid::of([Site::fork("north", 2)]);
+    let script = r#"mkdir sweep; cd sweep; touch data; for word in old new; do
+        downbeat run --array 1-3 --input . --output 'size-*' -- sh -c "echo $word > size-\$DOWNBEAT_TASK"
+        done; cat size-*"#;
+    assert_eq!(shell(&grid.user, script), "new\n".repeat(3));
+}
+
+#[test]
 fn no_task_is_done_whose_outputs_an_allocation_took_with_it() {
     let grid = Grid::of([Site::new(
         "north",

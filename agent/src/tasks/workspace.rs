@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 use std::{env, fs};
 
-use downbeat_files::{Found, Kind, at_site, find};
+use downbeat_files::{Found, Kind, Pattern, at_site, find};
 use downbeat_schemas::Outcome;
 use downbeat_schemas::agent::SCRATCH_DIRECTORY;
 use downbeat_schemas::array::outputs::{DONE_PREFIX, FAILED_PREFIX, for_task};
@@ -97,24 +98,43 @@ impl Workspace {
     /// What there is, and what is wrong with the first output that is not there.
     fn look(&self, index: u32) -> (Files, Option<String>) {
         let root = if self.inputs.is_some() { self.own(index) } else { self.shared.clone() };
-        for input in self.shown_to(index).iter().flatten() {
+        let mut links = vec![];
+        for input in self.shown_to(index).into_iter().flatten() {
             if let Shown::Link(path) = input
-                && root.join(path).is_symlink()
+                && let Ok(link) = root.join(&path).symlink_metadata()
+                && link.is_symlink()
             {
-                let _ = fs::remove_file(root.join(path));
+                let _ = fs::remove_file(root.join(&path));
+                links.extend(link.modified().map(|made| (path, made)));
             }
         }
         let (mut files, mut faults) = (Files::new(), vec![]);
         for OutputFile { from, optional, .. } in &self.outputs {
-            let found = find(&root, &for_task(from, index)).map_err(|it| format!("fails: {it}"));
-            let found =
-                found.and_then(|it| if it.is_empty() { Err("is missing".into()) } else { Ok(it) });
+            let wanted = for_task(from, index);
+            let found = match find(&root, &wanted) {
+                Ok(found) if found.is_empty() && !self.has_rewritten(&wanted, &links) => {
+                    Err("is missing".into())
+                }
+                found => found.map_err(|it| format!("fails: {it}")),
+            };
             match found {
                 Ok(found) => files.extend(found.into_iter().map(|it| (it, from.is_pattern()))),
                 Err(why) => faults.extend((!optional).then(|| format!("output `{from}` {why}"))),
             }
         }
         (files, faults.into_iter().next())
+    }
+
+    /// Whether an input that matches has changed since its link was made, as when a job runs again
+    /// in a folder that holds its old results. The allocation gathers that where it lies.
+    fn has_rewritten(&self, wanted: &FilePath, links: &[(PathBuf, SystemTime)]) -> bool {
+        let pattern = Pattern::new(wanted);
+        links.iter().any(|(path, made)| {
+            let is_newer =
+                |it: fs::Metadata| it.is_file() && it.modified().is_ok_and(|at| at >= *made);
+            path.to_string_lossy().parse().is_ok_and(|path| pattern.holds(&path))
+                && self.shared.join(path).metadata().is_ok_and(is_newer)
+        })
     }
 
     fn keep(&self, index: u32, files: Files, has_succeeded: bool) -> io::Result<()> {
