@@ -71,6 +71,13 @@ fn wait_brings_each_subjobs_outputs_and_keeps_those_of_one_name_apart() {
 }
 
 #[test]
+fn an_input_that_another_has_replaced_comes_back() {
+    let script = "echo new > new; echo old > old
+        downbeat run --input new --input old --output '*' -- mv new old; cat old";
+    assert_eq!(one_site().user.sh(script).text(), "new\n");
+}
+
+#[test]
 fn a_missing_output_fails_the_job_by_name_and_the_others_are_kept() {
     let grid = one_site();
     let outputs = json!(["made", "forgotten.nc", {"from": "spare", "optional": true}]);

@@ -1,6 +1,6 @@
 //! Scratch directories: what is shown of them, and when they go.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Permissions};
 use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -23,14 +23,20 @@ pub(super) const STAGED_FILE: &str = "staged.json";
 pub(super) struct Staged {
     /// Each of `files` was given this time, which no write by the job can give it.
     stamp: Moment,
-    files: HashSet<FilePath>,
+    /// With their inodes and sizes, since `mv` and `cp -p` give one input the time of another.
+    files: HashMap<FilePath, (u64, u64)>,
 }
 
 impl Staged {
     pub fn stamp(directory: &Path, root: &Path, files: HashSet<FilePath>) -> io::Result<()> {
         let stamp = Moment::from_secs(Moment::now().secs() - 600);
         let time = SystemTime::UNIX_EPOCH + Duration::from_secs(stamp.secs().unsigned_abs());
-        files.iter().try_for_each(|file| File::open(root.join(file))?.set_modified(time))?;
+        let mark = |path: FilePath| {
+            let file = File::open(root.join(&path))?;
+            file.set_modified(time)?;
+            file.metadata().map(|it| (path, (it.ino(), it.len())))
+        };
+        let files = files.into_iter().map(mark).collect::<io::Result<_>>()?;
         fs::write(directory.join(STAGED_FILE), serde_json::to_vec(&Self { stamp, files })?)
     }
 
@@ -40,8 +46,10 @@ impl Staged {
     }
 
     pub fn is_untouched(&self, file: &Found) -> bool {
-        self.files.contains(&file.path)
-            && file.source.metadata().is_ok_and(|it| it.mtime() == self.stamp.secs())
+        self.files.get(&file.path).is_some_and(|staged| {
+            let now = file.source.metadata();
+            now.is_ok_and(|it| it.mtime() == self.stamp.secs() && (it.ino(), it.len()) == *staged)
+        })
     }
 }
 
