@@ -24,7 +24,7 @@ use tokio::time::timeout;
 
 use crate::dial::{LINK_PROTOCOL, Requester, client_context, dial, read_body};
 use crate::jobs::Submission;
-use crate::{ApiError, Follow, Identity, JobQuery, Link, LiveLink, Login, ServerUrl};
+use crate::{Addresses, ApiError, Follow, Identity, JobQuery, Link, LiveLink, Login, ServerUrl};
 
 /// A server answers, or sends a blank line on a stream, well within this.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -36,7 +36,7 @@ const SLOWEST_RATE: u64 = 8 << 10;
 pub struct Client(Arc<Shared>);
 
 struct Shared {
-    url: ServerUrl,
+    addresses: Addresses,
     server: Subject,
     context: SslContext,
     token: Option<BearerToken>,
@@ -46,36 +46,35 @@ struct Shared {
 
 impl Client {
     pub async fn connect(
-        url: &ServerUrl,
+        url: impl Into<Addresses>,
         credential: &Credential,
         trust: Arc<Trust>,
     ) -> Result<Self, ApiError> {
-        Self::open(url, client_context(Some(credential))?, None, trust).await
+        Self::open(url.into(), client_context(Some(credential))?, None, trust).await
     }
 
     /// Without a token, it can only ask for the [issuers](Self::issuers).
     pub async fn connect_with_token(
-        url: &ServerUrl,
+        url: impl Into<Addresses>,
         token: Option<BearerToken>,
         trust: Arc<Trust>,
     ) -> Result<Self, ApiError> {
-        Self::open(url, client_context(None)?, token, trust).await
+        Self::open(url.into(), client_context(None)?, token, trust).await
     }
 
     async fn open(
-        url: &ServerUrl,
+        addresses: Addresses,
         context: SslContext,
         token: Option<BearerToken>,
         trust: Arc<Trust>,
     ) -> Result<Self, ApiError> {
-        let dialled = dial(url, &context).await?;
-        let server = dialled.verify(url, &trust)?;
-        let idle = Mutex::new(vec![dialled.requester]);
-        Ok(Self(Arc::new(Shared { url: url.clone(), server, context, token, trust, idle })))
+        let (requester, server) = addresses.first(|url| reach(url, &context, &trust)).await?;
+        let idle = Mutex::new(vec![requester]);
+        Ok(Self(Arc::new(Shared { addresses, server, context, token, trust, idle })))
     }
 
     pub fn url(&self) -> &ServerUrl {
-        &self.0.url
+        self.0.addresses.current()
     }
 
     /// The subject of the server's certificate, which a mandate must name.
@@ -226,7 +225,7 @@ impl Client {
         let request = bearer
             .fold(request, |request, it| request.header(AUTHORIZATION, it))
             .uri(path)
-            .header(HOST, self.0.url.authority())
+            .header(HOST, self.url().authority())
             .header(
                 CONTENT_TYPE,
                 if is_piece { "application/octet-stream" } else { "application/json" },
@@ -234,7 +233,8 @@ impl Client {
             .body(Full::from(body))
             .map_err(|error| ApiError::Invalid(error.to_string()))?;
         let mut requester = self.requester().await?;
-        let response = timeout(patience, requester.send_request(request)).await;
+        let response =
+            self.unless_stalled(timeout(patience, requester.send_request(request))).await?;
         let response = response.map_err(unanswered)?.map_err(unanswered)?;
         let status = response.status();
         if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
@@ -246,24 +246,45 @@ impl Client {
     }
 
     async fn requester(&self) -> Result<Requester, ApiError> {
-        let Shared { url, server, context, trust, idle, .. } = &*self.0;
+        let Shared { addresses, server, context, trust, idle, .. } = &*self.0;
         let take = || idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         while let Some(mut requester) = take() {
             if requester.ready().await.is_ok() {
                 return Ok(requester);
             }
         }
-        let dialled = dial(url, context).await?;
-        let now = dialled.verify(url, trust)?;
+        let (requester, now) = addresses.first(|url| reach(url, context, trust)).await?;
         if now != *server {
+            let url = self.url();
             return Err(ApiError::Untrusted(format!("{url} was {server}, and is now {now}")));
         }
-        Ok(dialled.requester)
+        Ok(requester)
+    }
+
+    async fn unless_stalled<T>(&self, waiting: impl Future<Output = T>) -> Result<T, ApiError> {
+        let Shared { addresses, context, idle, .. } = &*self.0;
+        tokio::select! {
+            answer = waiting => Ok(answer),
+            () = Box::pin(addresses.superseded(context)) => {
+                idle.lock().unwrap_or_else(PoisonError::into_inner).clear();
+                Err(unanswered("it has stopped"))
+            }
+        }
     }
 
     fn keep(&self, requester: Requester) {
         self.0.idle.lock().unwrap_or_else(PoisonError::into_inner).push(requester);
     }
+}
+
+async fn reach(
+    url: &ServerUrl,
+    context: &SslContext,
+    trust: &Trust,
+) -> Result<(Requester, Subject), ApiError> {
+    let dialled = dial(url, context).await?;
+    let server = dialled.verify(url, trust)?;
+    Ok((dialled.requester, server))
 }
 
 fn unanswered(error: impl std::fmt::Display) -> ApiError {
@@ -305,8 +326,9 @@ impl Updates {
             if self.unread.len() as u64 > limits::MESSAGE.bytes() {
                 return Err(unanswered("a line is too long"));
             }
-            let Some(frame) = timeout(PATIENCE, self.body.frame()).await.map_err(unanswered)?
-            else {
+            let Some((client, _)) = &self.home else { return Ok(None) };
+            let frame = client.unless_stalled(timeout(PATIENCE, self.body.frame())).await?;
+            let Some(frame) = frame.map_err(unanswered)? else {
                 if let Some((client, requester)) = self.home.take() {
                     client.keep(requester);
                 }

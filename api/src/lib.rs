@@ -1,6 +1,7 @@
 //! How things travel: the TLS listener, the job API with its routes and client, the
 //! long-lived links between conductors, sites and agents, and tunnels for declared ports.
 
+mod addresses;
 pub mod admin;
 mod client;
 mod dial;
@@ -15,6 +16,7 @@ mod tokens;
 mod tunnel;
 mod url;
 
+pub use addresses::Addresses;
 pub use client::{Client, Updates};
 pub use dial::{connect_agent, connect_site, ferry_to_site, tunnel_to_gatekeeper, tunnel_to_site};
 pub use error::ApiError;
@@ -31,9 +33,9 @@ pub use server::{
     AgentListener, FerryHost, Guest, HostCredential, Hosts, HttpSettings, Identity, LinkHost,
     Server, StartError, TunnelHost, descriptor_limit,
 };
-pub use server::{Busy, Traffic, serve_monitor};
+pub use server::{Busy, Traffic, monitor_standby, serve_monitor};
 pub use server::{Invitation, Pages, PortalLink, Rates, Recheck, Unencrypted};
-pub use server::{SideDoor, Visit};
+pub use server::{Planner, SideDoor, Visit};
 pub use tokens::{
     DeviceGrant, Issuer, Login, Metadata, Provider, TokenRequest, TokenSettings, Tokens,
 };

@@ -30,6 +30,8 @@ pub struct Config {
     #[serde(default)]
     pub files: downbeat_conductor::FileRules,
     #[serde(default)]
+    pub store: crate::StoreConfig,
+    #[serde(default)]
     pub portal: downbeat_portal::Config,
     /// Subjects or groups of VOs, which may hold `*` and `?`.
     #[serde(default = "anybody")]

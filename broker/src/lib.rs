@@ -2,17 +2,19 @@
 
 mod config;
 mod dispatch;
+mod office;
 mod reload;
 mod site_links;
+mod storage;
 
 use std::sync::Arc;
 
 pub use config::Config;
 use downbeat_api::{ConfigFile, HostCredential, Server, Tokens, serve_monitor};
 use downbeat_conductor::{Bans, Conductor, Oversight, PostOffice, Settings, Signals};
-use downbeat_identity::{Attester, Trust, random};
-use downbeat_schemas::Ticket;
-use downbeat_store::Store;
+use downbeat_identity::{Attester, Trust};
+use office::Office;
+pub use storage::StoreConfig;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -32,6 +34,13 @@ pub enum StartError {
     Audit(#[from] downbeat_conductor::UnusableLog),
     #[error("cannot catch signals: {0}")]
     Signals(std::io::Error),
+    #[error(transparent)]
+    Files(#[from] downbeat_files::FileError),
+    #[error("in `[store]`: {0}")]
+    Storage(String),
+    /// It should start again, to stand by.
+    #[error("this broker no longer plans: {0}")]
+    OutOfOffice(downbeat_store::StoreError),
     #[error("in `[planning]`: {0}")]
     Planning(#[from] downbeat_planner::BadConfig),
     #[error("`[planning]` names the group `{0}`; list its members under `[groups]`")]
@@ -68,7 +77,7 @@ pub async fn serve(file: ConfigFile<Config>) -> Result<(), StartError> {
         host: host.clone(),
         attestation_life: config.tokens.attestation_life,
         lookout: None,
-        depot: downbeat_conductor::Depot::new(&config.state, config.files),
+        depot: downbeat_conductor::Depot::within(&config.store.files(&config.state)?, config.files),
         doorman: rules.clone().doorman(bans.clone()),
         oversight: Oversight::open(rules, host.clone(), bans)?,
         post_office: config.mail.as_ref().map(PostOffice::open).transpose()?.map(Arc::new),
@@ -76,28 +85,35 @@ pub async fn serve(file: ConfigFile<Config>) -> Result<(), StartError> {
     // Before the store is opened, so that a second start by mistake does not depose the first.
     let server = Server::bind(config.listen, host.clone(), trust.clone())?;
     let server = server.with_tokens(Tokens::open(&config.tokens, &config.state)?);
-    let store = Store::open(&config.state.join("store"), Ticket::from_random(random())).await?;
-    dispatcher.recall(&store).await?;
-    let (conductor, desk_at_work) = Conductor::open(store, settings, dispatcher).await?;
-    tokio::spawn(conductor.clone().keep_sweeping());
-    for (name, site) in config.sites {
-        tokio::spawn(site_links::keep_linked(
-            conductor.clone(),
-            name,
-            site,
-            host.clone(),
-            trust.clone(),
-        ));
-    }
-    let pages =
-        downbeat_portal::pages(&config.portal, Arc::new(conductor.clone()), server.tokens())?;
-    if let Some(address) = config.monitor {
-        serve_monitor(address, Arc::new(conductor.clone())).await?;
-    }
-    tokio::spawn(server.serve(Arc::new(conductor.clone()), None, config.http, pages));
-    tracing::info!(%subject, address = %config.listen, "broker is up");
-    tokio::select! {
-        error = desk_at_work => Err(error.into()),
-        () = conductor.operate(&mut signals) => Ok(()),
-    }
+    let office = tokio::select! {
+        office = Office::take(&config, &subject, &server) => office?,
+        () = settings.oversight.attend(&mut signals), if config.store.database.is_some() => return Ok(()),
+    };
+    let store = office.store.clone();
+    let planning = async {
+        dispatcher.recall(&store).await?;
+        let (conductor, desk_at_work) = Conductor::open(store, settings, dispatcher).await?;
+        tokio::spawn(conductor.clone().keep_sweeping());
+        for (name, site) in config.sites {
+            tokio::spawn(site_links::keep_linked(
+                conductor.clone(),
+                name,
+                site,
+                host.clone(),
+                trust.clone(),
+            ));
+        }
+        let pages =
+            downbeat_portal::pages(&config.portal, Arc::new(conductor.clone()), server.tokens())?;
+        if let Some(address) = config.monitor {
+            serve_monitor(address, Arc::new(conductor.clone())).await?;
+        }
+        tokio::spawn(server.serve(Arc::new(conductor.clone()), None, config.http, pages));
+        tracing::info!(%subject, address = %config.listen, "broker is up");
+        tokio::select! {
+            error = desk_at_work => Err(error.into()),
+            () = conductor.operate(&mut signals) => Ok(()),
+        }
+    };
+    office.during(planning).await
 }

@@ -43,6 +43,14 @@ impl Conductor {
             let news = match link.recv().await {
                 Some(FromSite::Event(event)) => SiteNews::Event { number, event },
                 Some(FromSite::View(view)) => SiteNews::View(on_our_clock(view, link.clock())),
+                Some(FromSite::Trace(mut trace)) => {
+                    let times = trace.ended.iter_mut().map(|(at, _)| at).chain(&mut trace.started);
+                    times.for_each(|time| *time = link.clock().to_ours(*time));
+                    SiteNews::Trace(trace)
+                }
+                Some(FromSite::Recounted { jobs, restored }) => {
+                    SiteNews::Recounted { jobs, restored }
+                }
                 Some(FromSite::Live { placement, message }) => {
                     self.switchboard.hear_site(name, &placement, message);
                     continue;

@@ -14,8 +14,8 @@ use crate::files::{Passed, Results};
 use crate::live::Live;
 use crate::usage::Bill;
 use crate::{
-    Ending, Envelope, Moment, Output, PlacementId, PortName, Signal, SiteName, SiteView, Span,
-    SubjobName, Ticket,
+    Ending, Envelope, JobId, Moment, Output, PlacementId, PortName, Signal, SiteName, SiteView,
+    Span, StepName, Subject, SubjobName, Ticket,
 };
 
 pub const PROTOCOL: u32 = 1;
@@ -41,6 +41,10 @@ pub enum ToSite {
         placement: PlacementId,
         message: Live,
     },
+    /// From a conductor that was restored from a backup: what has become of these jobs here?
+    Recount {
+        jobs: Vec<(Subject, JobId)>,
+    },
     /// Reports up to this number are on the conductor's disk.
     Acknowledge {
         sequence: u64,
@@ -62,6 +66,13 @@ pub enum FromSite {
     },
     View(SiteView),
     Event(Event),
+    /// One for each part of a job in a `Recount`.
+    Trace(Box<Trace>),
+    /// All traces of these have been sent. A site that was `restored` may have forgotten some.
+    Recounted {
+        jobs: Vec<(Subject, JobId)>,
+        restored: Option<Moment>,
+    },
     /// For the job's owner. It is neither stored nor repeated.
     Live {
         placement: PlacementId,
@@ -73,7 +84,32 @@ pub enum FromSite {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Epoch {
     pub store: Ticket,
+    /// When the store was last restored from a backup, which takes its count back.
+    pub restored: Option<Moment>,
     pub number: u64,
+}
+
+impl Epoch {
+    pub fn supersedes(&self, other: &Self) -> bool {
+        self.store == other.store && (self.restored, self.number) > (other.restored, other.number)
+    }
+}
+
+/// What a site remembers of a placement.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trace {
+    pub owner: Subject,
+    pub job: JobId,
+    pub step: Option<StepName>,
+    pub placement: PlacementId,
+    pub subjob: SubjobName,
+    pub attempt: u32,
+    pub count: u32,
+    /// Its processes have started, or may have.
+    pub is_used: bool,
+    pub started: Option<Moment>,
+    pub results: Option<Box<Results>>,
+    pub ended: Option<(Moment, Ending)>,
 }
 
 /// The last report that a conductor has. It means nothing to a site with another store.

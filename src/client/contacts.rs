@@ -17,7 +17,8 @@ impl Session {
         if contacts.is_empty() {
             return Ok(());
         }
-        let mut sites = self.client.sites().await.map_err(failure)?;
+        let mut sites =
+            super::persist(async || self.client.sites().await).await.map_err(failure)?;
         // A gatekeeper lists itself alone, and is wherever we reached it.
         if let [only] = sites.as_mut_slice() {
             only.address.get_or_insert_with(|| self.client.url().authority());

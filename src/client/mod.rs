@@ -22,7 +22,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 pub use attend::Unwanted;
-use downbeat_api::{Client, JobQuery, ServerUrl};
+use downbeat_api::{Addresses, Client, JobQuery};
 use downbeat_identity::Trust;
 use downbeat_schemas::jobfile::Profile;
 use downbeat_schemas::{JobState, JobStatus};
@@ -43,7 +43,7 @@ use crate::terminal::failure;
 
 #[derive(clap::Args)]
 pub struct Server {
-    /// The broker or gatekeeper [default: `url` in your profile]
+    /// The broker or gatekeeper; commas between several addresses of one [default: `url` in your profile]
     #[arg(long, env = "DOWNBEAT_URL", hide_env_values = true)]
     url: Option<String>,
 }
@@ -71,7 +71,7 @@ impl Server {
         block_on(async { command(&Session::open(&url).await?).await })
     }
 
-    pub fn url(&self, profile: &Profile) -> Result<ServerUrl> {
+    pub fn url(&self, profile: &Profile) -> Result<Addresses> {
         let url = self.url.as_ref().filter(|url| !url.is_empty()).or(profile.url.as_ref());
         let url = url.ok_or_else(|| {
             miette!(
@@ -93,7 +93,7 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 impl Session {
-    async fn open(url: &ServerUrl) -> Result<Self> {
+    async fn open(url: &Addresses) -> Result<Self> {
         let proof = Proof::find()?;
         let trust = Arc::new(Trust::open(&Trust::default_directory()).map_err(failure)?);
         let client = match &proof {
@@ -107,7 +107,7 @@ impl Session {
 
     /// The job that an id, a prefix or `last` stands for at present.
     pub async fn job(&self, id: &str) -> Result<JobStatus> {
-        let job = self.client.status(id).await.map_err(failure)?;
+        let job = persist(async || self.client.status(id).await).await.map_err(failure)?;
         let (asked, got) = (id.to_ascii_lowercase(), job.id.as_str());
         ensure!(asked == "last" || got.starts_with(&asked), "the server sent job {got} for {id}");
         Ok(job)

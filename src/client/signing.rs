@@ -22,7 +22,10 @@ pub struct Signed {
 
 impl Session {
     pub async fn sites<'a>(&self, profile: &'a Profile) -> Result<Sites<'a>> {
-        Ok(Sites { listed: self.client.sites().await.map_err(failure)?, profile })
+        Ok(Sites {
+            listed: super::persist(async || self.client.sites().await).await.map_err(failure)?,
+            profile,
+        })
     }
 
     /// Signs `description` as a new job.

@@ -50,7 +50,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let no_client = || miette!("the server names no client for its issuer; give --client-id");
         let request = TokenRequest {
             provider: Provider::new(&login.issuer, Some(&cas)).map_err(failure)?,
-            audience: audience(&login, &url)?,
+            audience: audience(&login, url.current())?,
             client_id: args.client_id.or(login.client_id).ok_or_else(no_client)?,
             client_secret,
             scope: args.scope.unwrap_or_else(|| Scopes::ALL.to_string()),

@@ -34,6 +34,7 @@ mod signal;
 mod simulate;
 mod sites;
 mod status;
+mod store;
 mod submit;
 mod usage;
 mod wait;
@@ -93,6 +94,8 @@ pub enum Command {
     Broker(broker::Args),
     Admin(admin::Args),
     #[command(subcommand)]
+    Store(store::Action),
+    #[command(subcommand)]
     Ca(ca::Action),
     #[command(hide = true)]
     Issuer(demo::issuer::Args),
@@ -141,6 +144,7 @@ impl Command {
             Self::Whoami(args) => whoami::run(args),
             Self::Gatekeeper(args) => gatekeeper::run(args),
             Self::Admin(args) => admin::run(args),
+            Self::Store(action) => store::run(action),
             Self::Broker(args) => broker::run(args),
             Self::Issuer(args) => demo::issuer::run(args),
             Self::Ca(action) => ca::run(action),

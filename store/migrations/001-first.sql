@@ -1,5 +1,5 @@
 -- Which store this is, and which run of its server may write to it.
-CREATE TABLE store (id TEXT NOT NULL, epoch BIGINT NOT NULL);
+CREATE TABLE store (id TEXT NOT NULL, epoch BIGINT NOT NULL, restored BIGINT);
 
 -- A conductor's side. Records are JSON; the other columns exist to find them.
 CREATE TABLE jobs (
@@ -72,7 +72,7 @@ CREATE TABLE parts (
     settled BOOLEAN NOT NULL,
     record TEXT NOT NULL
 );
-CREATE INDEX parts_used ON parts (owner, job, step, subjob, attempt) WHERE used;
+CREATE INDEX parts_by_job ON parts (owner, job, step, subjob, attempt);
 CREATE INDEX parts_unsettled ON parts (placement) WHERE NOT settled;
 
 CREATE TABLE part_envelopes (placement TEXT PRIMARY KEY, envelope TEXT NOT NULL);
@@ -131,9 +131,9 @@ CREATE TABLE usage_sums (
     project TEXT NOT NULL,
     site TEXT NOT NULL,
     attempts BIGINT NOT NULL,
-    wall DOUBLE PRECISION NOT NULL,
-    held DOUBLE PRECISION NOT NULL,
-    cpu DOUBLE PRECISION NOT NULL,
+    wall FLOAT NOT NULL,
+    held FLOAT NOT NULL,
+    cpu FLOAT NOT NULL,
     peak BIGINT NOT NULL,
     PRIMARY KEY (stretch, owner, project, site)
 );

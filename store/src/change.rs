@@ -5,11 +5,10 @@ use downbeat_schemas::{
     Envelope, JobId, JobState, Moment, PlacementId, StepName, Stream, Subject, SubjobName, Ticket,
 };
 use serde::Serialize;
-use sqlx::query::Query;
-use sqlx::sqlite::SqliteArguments;
-use sqlx::{Sqlite, SqliteConnection};
 
+use crate::database::Connection;
 use crate::search::ending;
+use crate::sql::{Query, query};
 use crate::{StoreError, StoredOutput, Tag, signed};
 
 /// A state machine, or another value that the store does not look into.
@@ -108,10 +107,7 @@ pub struct TagRow {
 }
 
 impl TagRow {
-    fn bind<'q>(
-        &self,
-        query: Query<'q, Sqlite, SqliteArguments>,
-    ) -> Query<'q, Sqlite, SqliteArguments> {
+    fn bind<'q>(&'q self, query: Query<'q>) -> Query<'q> {
         query.bind(self.owner.as_str()).bind(self.tag.as_str()).bind(self.submitted.micros())
     }
 }
@@ -145,22 +141,22 @@ impl AttemptKey {
 }
 
 impl Change {
-    pub(crate) async fn apply(&self, connection: &mut SqliteConnection) -> Result<(), StoreError> {
+    pub(crate) async fn apply(&self, connection: &mut Connection) -> Result<(), StoreError> {
         let query = match self {
             Self::Usage { placement, record } => {
                 return crate::usage::add(connection, placement, record).await;
             }
             Self::Forget(what) => return what.apply(connection).await,
             Self::Letter { name, due, record } => {
-                sqlx::query("INSERT INTO outbox VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
+                query("INSERT INTO outbox VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
                     .bind(name)
                     .bind(due.micros())
                     .bind(&record.0)
             }
-            Self::LetterTried { name, due } => sqlx::query("UPDATE outbox SET due = $2 WHERE name = $1")
+            Self::LetterTried { name, due } => query("UPDATE outbox SET due = $2 WHERE name = $1")
                 .bind(name)
                 .bind(due.map(Moment::micros)),
-            Self::Job(row) => sqlx::query(
+            Self::Job(row) => query(
                 "INSERT INTO jobs VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT (ticket)
                  DO UPDATE SET ended = $5, settled = $6, revision = $7, record = $8, state = $9, changed = $10",
             )
@@ -174,29 +170,29 @@ impl Change {
             .bind(&row.record.0)
             .bind(row.state.to_string())
             .bind(signed(row.changed)),
-            Self::Tag(row) => row.bind(sqlx::query(
+            Self::Tag(row) => row.bind(query(
                 "INSERT INTO tags VALUES ($1, $2, $3, $4)
                  ON CONFLICT (owner, tag, submitted) DO UPDATE SET ending = $4",
             ))
             .bind(ending(row.state)),
-            Self::Untag(row) => row.bind(sqlx::query("DELETE FROM tags WHERE owner = $1 AND tag = $2 AND submitted = $3")),
-            Self::Child { ticket, root, settled, revision, record } => sqlx::query(
+            Self::Untag(row) => row.bind(query("DELETE FROM tags WHERE owner = $1 AND tag = $2 AND submitted = $3")),
+            Self::Child { ticket, root, settled, revision, record } => query(
                 "INSERT INTO children VALUES ($1, $2, $3, $4, $5) ON CONFLICT (ticket)
                  DO UPDATE SET settled = $3, revision = $4, record = $5",
             )
             .bind(ticket.as_str())
             .bind(root.as_str())
-            .bind(settled)
+            .bind(*settled)
             .bind(i64::from(*revision))
             .bind(&record.0),
             Self::JobEnvelope { ticket, revision, envelope } => {
-                sqlx::query("INSERT INTO envelopes VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
+                query("INSERT INTO envelopes VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
                     .bind(ticket.as_str())
                     .bind(i64::from(*revision))
                     .bind(envelope.as_str())
             }
             Self::Output { ticket, output: StoredOutput { position, step, attempt, output } } => {
-                sqlx::query("INSERT INTO output VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING")
+                query("INSERT INTO output VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING")
                     .bind(ticket.as_str())
                     .bind(signed(*position))
                     .bind(i64::from(*attempt))
@@ -205,7 +201,7 @@ impl Change {
                     .bind(&output.data.0)
                     .bind(step.as_ref().map(StepName::as_str))
             }
-            Self::Part(row) => sqlx::query(
+            Self::Part(row) => query(
                 "INSERT INTO parts (placement, owner, job, revision, subjob, attempt, used, settled, record, step)
                  VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT (placement)
                  DO UPDATE SET used = $7, settled = $8, record = $9",
@@ -222,29 +218,29 @@ impl Change {
             .bind(row.key.step_name()),
             Self::Tasks(change) => change.query(),
             Self::PartEnvelope { placement, envelope } => {
-                sqlx::query("INSERT INTO part_envelopes VALUES ($1, $2) ON CONFLICT DO NOTHING")
+                query("INSERT INTO part_envelopes VALUES ($1, $2) ON CONFLICT DO NOTHING")
                     .bind(placement.to_string())
                     .bind(envelope.as_str())
             }
             Self::Report { conductor, sequence, event } => {
-                sqlx::query("INSERT INTO reports VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
+                query("INSERT INTO reports VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
                     .bind(conductor.as_str())
                     .bind(signed(*sequence))
                     .bind(&event.0)
             }
             Self::Acknowledged { conductor, sequence } => {
-                sqlx::query("DELETE FROM reports WHERE conductor = $1 AND sequence <= $2")
+                query("DELETE FROM reports WHERE conductor = $1 AND sequence <= $2")
                     .bind(conductor.as_str())
                     .bind(signed(*sequence))
             }
-            Self::Note { topic, name, record } => sqlx::query(
+            Self::Note { topic, name, record } => query(
                 "INSERT INTO notes VALUES ($1, $2, $3) ON CONFLICT (topic, name) DO UPDATE SET record = $3",
             )
             .bind(*topic)
             .bind(name)
             .bind(&record.0),
             Self::NoteRemoved { topic, name } => {
-                sqlx::query("DELETE FROM notes WHERE topic = $1 AND name = $2").bind(*topic).bind(name)
+                query("DELETE FROM notes WHERE topic = $1 AND name = $2").bind(*topic).bind(name)
             }
         };
         query.execute(connection).await?;

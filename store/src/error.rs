@@ -10,7 +10,26 @@ pub enum StoreError {
     Deposed,
     #[error("the store holds a record that cannot be read: {0}")]
     Corrupt(String),
+    #[error("write `database` like `postgres://user@host/name`: {0}")]
+    BadUrl(String),
+    #[error(
+        "there is a store there already; use an empty database, or move `store` in the state directory aside"
+    )]
+    Occupied,
     /// It may work later.
     #[error("the store failed: {0}")]
     Unavailable(#[from] sqlx::Error),
+}
+
+impl StoreError {
+    /// The database is away or busy, as opposed to refusing this user or lacking this name.
+    pub fn is_passing(&self) -> bool {
+        let Self::Unavailable(error) = self else { return false };
+        // SQLSTATEs of a connection, of resources, of a lock, and of a shutdown or a start.
+        let passing = |code: &str| ["08", "53", "55", "57"].iter().any(|it| code.starts_with(it));
+        match error {
+            sqlx::Error::Database(error) => error.code().is_some_and(|code| passing(&code)),
+            error => matches!(error, sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut),
+        }
+    }
 }

@@ -4,10 +4,13 @@ use downbeat_schemas::{Blob, Envelope, JobId, Output, StepName, Stream, Subject,
 use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 
+use crate::sql::query;
 use crate::{Store, StoreError, decode, decode_all, signed};
 
 /// Chunks in one read, which bounds the memory that a follower takes.
 const OUTPUT_PAGE: i64 = 32;
+
+type Chunk = (i64, i64, i64, bool, Vec<u8>, Option<String>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredOutput {
@@ -24,12 +27,12 @@ impl Store {
         &self,
         mut take: impl FnMut(T, Envelope) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let mut rows = sqlx::query_as::<_, (String, String)>(
+        let mut rows = query(
             "SELECT record, envelope FROM jobs JOIN envelopes USING (ticket, revision) WHERE NOT settled
              UNION ALL
              SELECT record, envelope FROM children JOIN envelopes USING (ticket, revision) WHERE NOT settled",
         )
-        .fetch(&self.readers);
+        .stream::<(String, String)>(&self.database);
         while let Some((record, envelope)) = rows.try_next().await? {
             take(decode(&record)?, Envelope::new(envelope))?;
         }
@@ -41,15 +44,15 @@ impl Store {
         owner: &Subject,
         id: &JobId,
     ) -> Result<Option<T>, StoreError> {
-        let query = sqlx::query_scalar("SELECT record FROM jobs WHERE owner = $1 AND id = $2");
+        let query = query("SELECT record FROM jobs WHERE owner = $1 AND id = $2");
         let query = query.bind(owner.as_str()).bind(id.as_str());
-        query.fetch_optional(&self.readers).await?.map(|record: String| decode(&record)).transpose()
+        query.texts(&self.database).await?.pop().map(|record: String| decode(&record)).transpose()
     }
 
     /// All that have worked for a job, and for those in turn, in no order.
     pub async fn children<T: DeserializeOwned>(&self, root: &Ticket) -> Result<Vec<T>, StoreError> {
-        let query = sqlx::query_scalar("SELECT record FROM children WHERE root = $1");
-        decode_all(query.bind(root.as_str()).fetch_all(&self.readers).await?)
+        let query = query("SELECT record FROM children WHERE root = $1");
+        decode_all(query.bind(root.as_str()).texts(&self.database).await?)
     }
 
     /// The first two by id, which is enough to tell whether the prefix names one job.
@@ -58,11 +61,11 @@ impl Store {
         owner: &Subject,
         prefix: &str,
     ) -> Result<Vec<T>, StoreError> {
-        let query = sqlx::query_scalar(
+        let query = query(
             "SELECT record FROM jobs WHERE owner = $1 AND id >= $2 AND id < $3 ORDER BY id LIMIT 2",
         );
         let query = query.bind(owner.as_str()).bind(prefix).bind(format!("{prefix}~"));
-        decode_all(query.fetch_all(&self.readers).await?)
+        decode_all(query.texts(&self.database).await?)
     }
 
     pub async fn envelope(
@@ -70,11 +73,9 @@ impl Store {
         ticket: &Ticket,
         revision: u32,
     ) -> Result<Option<Envelope>, StoreError> {
-        let query = sqlx::query_scalar(
-            "SELECT envelope FROM envelopes WHERE ticket = $1 AND revision = $2",
-        );
+        let query = query("SELECT envelope FROM envelopes WHERE ticket = $1 AND revision = $2");
         let query = query.bind(ticket.as_str()).bind(i64::from(revision));
-        Ok(query.fetch_optional(&self.readers).await?.map(|text: String| Envelope::new(text)))
+        Ok(query.texts(&self.database).await?.pop().map(|text: String| Envelope::new(text)))
     }
 
     /// The next page of a job's output.
@@ -83,22 +84,22 @@ impl Store {
         ticket: &Ticket,
         after: u64,
     ) -> Result<Vec<StoredOutput>, StoreError> {
-        let query = sqlx::query_as(
+        let query = query(
             "SELECT position, attempt, rank, is_stderr, data, step FROM output
              WHERE ticket = $1 AND position > $2 ORDER BY position LIMIT $3",
         );
         let query = query.bind(ticket.as_str()).bind(signed(after)).bind(OUTPUT_PAGE);
-        let chunk =
-            |(position, attempt, rank, is_stderr, data, step): (_, _, _, _, _, Option<String>)| {
-                let step = step.and_then(|name| name.parse().ok());
-                let stream = if is_stderr { Stream::Stderr } else { Stream::Stdout };
-                StoredOutput {
-                    position,
-                    step,
-                    attempt,
-                    output: Output { rank, stream, data: Blob(data) },
-                }
-            };
-        Ok(query.fetch_all(&self.readers).await?.into_iter().map(chunk).collect())
+        let chunk = |(position, attempt, rank, is_stderr, data, step): Chunk| {
+            let (position, attempt, rank) = (position as u64, attempt as u32, rank as u32);
+            let step = step.and_then(|name| name.parse().ok());
+            let stream = if is_stderr { Stream::Stderr } else { Stream::Stdout };
+            StoredOutput {
+                position,
+                step,
+                attempt,
+                output: Output { rank, stream, data: Blob(data) },
+            }
+        };
+        Ok(query.rows(&self.database).await?.into_iter().map(chunk).collect())
     }
 }

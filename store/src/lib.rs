@@ -1,17 +1,21 @@
-//! What is kept, durably, in SQLite.
+//! What is kept, durably, in SQLite or PostgreSQL.
 //!
 //! A server gathers the [`Change`]s of everything that happened since its last commit, writes them
 //! in one transaction, and only then answers or acts. Under load the groups grow, so that one flush
 //! to disk serves many jobs. Each commit checks the epoch: a writer that has been replaced fails.
 
 mod change;
+mod copy;
+mod database;
 mod error;
 mod jobs;
+mod lease;
 mod open;
 mod outbox;
 mod parts;
 mod retention;
 mod search;
+mod sql;
 mod tasks;
 mod usage;
 
@@ -19,20 +23,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use change::{AttemptKey, Change, JobRow, PartRow, Record, TagRow};
+pub use copy::RESTORED;
+use database::Connection;
+pub use database::Database;
 use downbeat_schemas::link::Epoch;
 pub use error::StoreError;
 pub use jobs::StoredOutput;
+pub use lease::{Candidate, Election, Outcome};
 pub use retention::Forget;
 pub use search::{Search, Tag};
 use serde::de::DeserializeOwned;
-use sqlx::{Connection, SqliteConnection, SqlitePool};
+use sql::query;
 pub use tasks::TaskChange;
 use tokio::sync::Mutex;
 
 #[derive(Clone)]
 pub struct Store {
-    writer: Arc<Mutex<SqliteConnection>>,
-    readers: SqlitePool,
+    /// `None` after a commit that failed.
+    writer: Arc<Mutex<Option<Connection>>>,
+    database: Database,
     epoch: Epoch,
 }
 
@@ -48,20 +57,28 @@ impl Store {
             return Ok(());
         }
         let mut writer = self.writer.lock().await;
-        let mut transaction = writer.begin_with("BEGIN IMMEDIATE").await?;
-        let epoch: i64 =
-            sqlx::query_scalar("SELECT epoch FROM store").fetch_one(&mut *transaction).await?;
-        if epoch != signed(self.epoch.number) {
+        let mut connection = match writer.take() {
+            Some(connection) => connection,
+            None => self.database.connect().await?,
+        };
+        query(self.database.says("BEGIN IMMEDIATE", "BEGIN")).execute(&mut connection).await?;
+        // The epoch cannot be raised between this check and the commit.
+        let check =
+            self.database.says("SELECT epoch FROM store", "SELECT epoch FROM store FOR SHARE");
+        let epoch: Vec<(i64,)> = query(check).rows_on(&mut connection).await?;
+        if epoch != [(signed(self.epoch.number),)] {
             return Err(StoreError::Deposed);
         }
         for change in changes {
-            change.apply(&mut transaction).await?;
+            change.apply(&mut connection).await?;
         }
-        Ok(transaction.commit().await?)
+        query("COMMIT").execute(&mut connection).await?;
+        *writer = Some(connection);
+        Ok(())
     }
 
     /// Commits, waiting out a full or failing disk. The caller's memory is ahead of the store, so
-    /// it can do nothing else meanwhile.
+    /// it can do nothing else meanwhile. A commit whose answer was lost is harmless to repeat.
     pub async fn insist(&self, changes: &[Change]) -> Result<(), StoreError> {
         loop {
             match self.commit(changes).await {
@@ -75,8 +92,8 @@ impl Store {
     }
 
     pub async fn notes<T: DeserializeOwned>(&self, topic: &str) -> Result<Vec<T>, StoreError> {
-        let query = sqlx::query_scalar("SELECT record FROM notes WHERE topic = $1").bind(topic);
-        decode_all(query.fetch_all(&self.readers).await?)
+        let query = query("SELECT record FROM notes WHERE topic = $1").bind(topic);
+        decode_all(query.texts(&self.database).await?)
     }
 }
 

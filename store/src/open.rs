@@ -1,64 +1,82 @@
 //! Opening a store, and bringing its format up to date.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use downbeat_schemas::link::Epoch;
-use downbeat_schemas::{BadName, Ticket};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
+use downbeat_schemas::{BadName, Moment, Ticket};
 
-use crate::{Store, StoreError};
+use crate::database::Connection;
+use crate::sql::query;
+use crate::{Database, Store, StoreError, lease};
 
 /// Format N is the first N of these. One that has been released never changes.
 const MIGRATIONS: [&str; 1] = [include_str!("../migrations/001-first.sql")];
-const READERS: u32 = 4;
 
 impl Store {
-    /// Opens the store in `directory`, deposing whoever wrote to it before. A new store is private to
-    /// this account, and is named `id_if_new`.
+    /// Opens the SQLite store in `directory`.
     pub async fn open(directory: &Path, id_if_new: Ticket) -> Result<Self, StoreError> {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(directory);
-        made.map_err(|error| StoreError::Directory { path: directory.into(), error })?;
-        let options = SqliteConnectOptions::new()
-            .filename(directory.join("downbeat.db"))
-            .create_if_missing(true)
-            .journal_mode(SqliteJournalMode::Wal)
-            .synchronous(SqliteSynchronous::Full)
-            .disable_statement_logging();
-        let mut writer = options.connect().await?;
-        let mut transaction = writer.begin_with("BEGIN IMMEDIATE").await?;
-        migrate(&mut transaction).await?;
-        sqlx::query("INSERT INTO store SELECT $1, 0 WHERE NOT EXISTS (SELECT 1 FROM store)")
+        Self::seize(&Database::sqlite(directory)?, id_if_new).await
+    }
+
+    /// Deposes whoever wrote to the database before. A new store is named `id_if_new`.
+    pub async fn seize(database: &Database, id_if_new: Ticket) -> Result<Self, StoreError> {
+        let mut writer = database.connect_up_to_date().await?;
+        lease::evict(&mut writer).await?;
+        query("INSERT INTO store SELECT $1, 0, NULL WHERE NOT EXISTS (SELECT 1 FROM store)")
             .bind(id_if_new.as_str())
-            .execute(&mut *transaction)
+            .execute(&mut writer)
             .await?;
-        let (id, number): (String, i64) =
-            sqlx::query_as("UPDATE store SET epoch = epoch + 1 RETURNING id, epoch")
-                .fetch_one(&mut *transaction)
-                .await?;
-        transaction.commit().await?;
-        let store = id.parse().map_err(|bad: BadName| StoreError::Corrupt(bad.to_string()))?;
-        let readers = SqlitePoolOptions::new().max_connections(READERS).test_before_acquire(false);
-        Ok(Self {
-            writer: Arc::new(writer.into()),
-            readers: readers.connect_lazy_with(options.read_only(true)),
-            epoch: Epoch { store, number: number.unsigned_abs() },
-        })
+        let raise = query("UPDATE store SET epoch = epoch + 1 RETURNING id, epoch, restored");
+        let (id, number, restored): (String, i64, Option<i64>) =
+            raise.rows_on(&mut writer).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
+        let epoch = Epoch {
+            store: id.parse().map_err(|bad: BadName| StoreError::Corrupt(bad.to_string()))?,
+            restored: restored.map(Moment::from_micros),
+            number: number.unsigned_abs(),
+        };
+        Ok(Self { writer: Arc::new(Some(writer).into()), database: database.clone(), epoch })
     }
 }
 
-async fn migrate(connection: &mut SqliteConnection) -> Result<(), StoreError> {
-    let found: i64 = sqlx::query_scalar("PRAGMA user_version").fetch_one(&mut *connection).await?;
-    let known = MIGRATIONS.len();
-    let pending = usize::try_from(found).ok().and_then(|done| MIGRATIONS.get(done..));
-    for migration in pending.ok_or(StoreError::TooNew { found, known })? {
-        sqlx::raw_sql(*migration).execute(&mut *connection).await?;
+impl Database {
+    pub(crate) async fn connect_up_to_date(&self) -> Result<Connection, StoreError> {
+        let mut connection = self.connect().await?;
+        if pending(&mut connection).await?.is_empty() {
+            return Ok(connection);
+        }
+        let alone = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '3s';
+                     SELECT pg_advisory_xact_lock(2119)";
+        connection.script(self.says("BEGIN IMMEDIATE", alone).into()).await?;
+        let (steps, known) = (pending(&mut connection).await?.concat(), MIGRATIONS.len());
+        let script = match connection {
+            Connection::Sqlite(_) => format!("{steps} PRAGMA user_version = {known}; COMMIT"),
+            Connection::Postgres(_) => {
+                // Text is ordered by its bytes, as in SQLite.
+                let steps =
+                    steps.replace(" TEXT", " TEXT COLLATE \"C\"").replace(" BLOB", " BYTEA");
+                format!("{steps} {} COMMENT ON TABLE store IS '{known}'; COMMIT", lease::TABLE)
+            }
+        };
+        connection.script(script).await?;
+        Ok(connection)
     }
-    sqlx::raw_sql(AssertSqlSafe(format!("PRAGMA user_version = {known}")))
-        .execute(connection)
-        .await?;
-    Ok(())
+}
+
+async fn pending(connection: &mut Connection) -> Result<&'static [&'static str], StoreError> {
+    let format = query(match connection {
+        Connection::Sqlite(_) => "PRAGMA user_version",
+        Connection::Postgres(_) => {
+            "SELECT CAST(obj_description(oid, 'pg_class') AS BIGINT) FROM pg_class
+             WHERE relname = 'store' AND pg_table_is_visible(oid)"
+        }
+    });
+    let (found,): (i64,) = format.rows_on(connection).await?.pop().unwrap_or_default();
+    let pending = usize::try_from(found).ok().and_then(|done| MIGRATIONS.get(done..));
+    pending.ok_or(StoreError::TooNew { found, known: MIGRATIONS.len() })
+}
+
+pub(crate) fn tables() -> impl Iterator<Item = &'static str> {
+    let statements = MIGRATIONS.iter().flat_map(|step| step.split("CREATE TABLE ").skip(1));
+    statements.filter_map(|statement| statement.split_whitespace().next())
 }

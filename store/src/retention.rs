@@ -2,8 +2,9 @@
 
 use downbeat_schemas::{JobId, Moment, PlacementId, Subject, Ticket};
 use serde::de::DeserializeOwned;
-use sqlx::SqliteConnection;
 
+use crate::database::Connection;
+use crate::sql::query;
 use crate::{Store, StoreError, decode_all, signed};
 
 const PAGE: i64 = 100;
@@ -20,10 +21,10 @@ pub enum Forget {
 }
 
 impl Forget {
-    pub(crate) async fn apply(&self, connection: &mut SqliteConnection) -> Result<(), StoreError> {
+    pub(crate) async fn apply(&self, connection: &mut Connection) -> Result<(), StoreError> {
         let queries = match self {
             Self::Output(ticket, position) => vec![
-                sqlx::query("DELETE FROM output WHERE ticket = $1 AND position <= $2")
+                query("DELETE FROM output WHERE ticket = $1 AND position <= $2")
                     .bind(ticket.as_str())
                     .bind(signed(*position)),
             ],
@@ -34,21 +35,21 @@ impl Forget {
                 "DELETE FROM children WHERE ticket = $1",
                 "DELETE FROM jobs WHERE ticket = $1",
             ]
-            .map(|sql| sqlx::query(sql).bind(ticket.as_str()))
+            .map(|sql| query(sql).bind(ticket.as_str()))
             .into(),
             Self::Usage(owner, job) => vec![
-                sqlx::query("DELETE FROM usage WHERE owner = $1 AND job = $2")
+                query("DELETE FROM usage WHERE owner = $1 AND job = $2")
                     .bind(owner.as_str())
                     .bind(job.as_str()),
             ],
             Self::Part(placement, owner, job) => vec![
-                sqlx::query("DELETE FROM parts WHERE placement = $1").bind(placement.to_string()),
-                sqlx::query("DELETE FROM part_envelopes WHERE placement = $1")
+                query("DELETE FROM parts WHERE placement = $1").bind(placement.to_string()),
+                query("DELETE FROM part_envelopes WHERE placement = $1")
                     .bind(placement.to_string()),
-                sqlx::query("DELETE FROM usage WHERE job = $1 AND placement = $2")
+                query("DELETE FROM usage WHERE job = $1 AND placement = $2")
                     .bind(job.as_str())
                     .bind(placement.to_string()),
-                sqlx::query(
+                query(
                     "DELETE FROM used_tasks WHERE owner = $1 AND job = $2
                      AND NOT EXISTS (SELECT 1 FROM parts WHERE owner = $1 AND job = $2 AND used)",
                 )
@@ -57,7 +58,7 @@ impl Forget {
             ],
         };
         for query in queries {
-            query.execute(&mut *connection).await?;
+            query.execute(connection).await?;
         }
         Ok(())
     }
@@ -72,12 +73,12 @@ impl Store {
     ) -> Result<Vec<T>, StoreError> {
         let (owner, submitted) =
             after.map_or((String::new(), 0), |(owner, at)| (owner.to_string(), at.micros()));
-        let query = sqlx::query_scalar(
+        let query = query(
             "SELECT record FROM jobs WHERE (owner, submitted) > ($1, $2) AND submitted < $3
              AND settled ORDER BY owner, submitted LIMIT $4",
         );
         let query = query.bind(owner).bind(submitted).bind(before.micros()).bind(PAGE);
-        decode_all(query.fetch_all(&self.readers).await?)
+        decode_all(query.texts(&self.database).await?)
     }
 
     /// The next page of settled parts.
@@ -85,10 +86,10 @@ impl Store {
         &self,
         after: Option<PlacementId>,
     ) -> Result<Vec<T>, StoreError> {
-        let query = sqlx::query_scalar(
+        let query = query(
             "SELECT record FROM parts WHERE placement > $1 AND settled ORDER BY placement LIMIT $2",
         );
         let query = query.bind(after.map(|it| it.to_string()).unwrap_or_default()).bind(PAGE);
-        decode_all(query.fetch_all(&self.readers).await?)
+        decode_all(query.texts(&self.database).await?)
     }
 }

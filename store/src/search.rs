@@ -2,8 +2,9 @@
 
 use downbeat_schemas::{JobState, Labels, Moment, Subject};
 use serde::de::DeserializeOwned;
-use sqlx::QueryBuilder;
 
+use crate::database::Kind;
+use crate::sql::query;
 use crate::{Store, StoreError, decode, decode_all, signed};
 
 /// A job's name, one of its labels, or the two together.
@@ -49,14 +50,18 @@ impl Store {
     ) -> Result<Vec<T>, StoreError> {
         let only_ended = search.state.is_some_and(JobState::is_final);
         let only_active = search.only_active || (search.state.is_some() && !only_ended);
-        let mut sql = QueryBuilder::new("SELECT record FROM ");
+        let mut sql = query("SELECT record FROM ");
         let walked = if search.tags.is_empty() { "jobs" } else { "tags" };
-        sql.push(match (search.tags.is_empty(), only_active, only_ended) {
-            (true, true, _) => "jobs INDEXED BY jobs_unsettled WHERE NOT settled",
-            (true, false, true) => "jobs INDEXED BY jobs_by_ending WHERE ended",
-            (true, false, false) => "jobs INDEXED BY jobs_by_age WHERE true",
-            (false, ..) => "tags CROSS JOIN jobs WHERE (jobs.owner, jobs.submitted) = (tags.owner, tags.submitted)",
-        });
+        let (index, rows) = match (only_active, only_ended) {
+            (true, _) => ("jobs_unsettled", "NOT settled"),
+            (false, true) => ("jobs_by_ending", "ended"),
+            (false, false) => ("jobs_by_age", "true"),
+        };
+        match (search.tags.is_empty(), &self.database.0) {
+            (true, Kind::Sqlite(_)) => sql.push(format!("jobs INDEXED BY {index} WHERE {rows}")),
+            (true, Kind::Postgres(_)) => sql.push(format!("jobs WHERE {rows}")),
+            (false, _) => sql.push("tags CROSS JOIN jobs WHERE (jobs.owner, jobs.submitted) = (tags.owner, tags.submitted)"),
+        };
         sql.push(format_args!(" AND {walked}.owner = ")).push_bind(owner.as_str());
         if let [first, others @ ..] = search.tags.as_slice() {
             sql.push(" AND tag = ").push_bind(first.as_str());
@@ -80,7 +85,7 @@ impl Store {
             .push_bind(search.before.map_or(i64::MAX, Moment::micros));
         sql.push(format_args!(" ORDER BY {walked}.submitted DESC LIMIT "))
             .push_bind(i64::from(search.limit));
-        decode_all(sql.build_query_scalar().fetch_all(&self.readers).await?)
+        decode_all(sql.texts(&self.database).await?)
     }
 
     /// The next jobs to have changed since `after`, each with the number of its last change.
@@ -89,11 +94,11 @@ impl Store {
         owner: &Subject,
         after: u64,
     ) -> Result<Vec<(u64, T)>, StoreError> {
-        let query = sqlx::query_as(
+        let query = query(
             "SELECT changed, record FROM jobs WHERE owner = $1 AND changed > $2 ORDER BY changed LIMIT 256",
         );
         let rows: Vec<(i64, String)> =
-            query.bind(owner.as_str()).bind(signed(after)).fetch_all(&self.readers).await?;
+            query.bind(owner.as_str()).bind(signed(after)).rows(&self.database).await?;
         rows.iter().map(|(changed, record)| Ok((changed.unsigned_abs(), decode(record)?))).collect()
     }
 }

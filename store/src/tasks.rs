@@ -4,10 +4,8 @@ use std::ops::Range;
 
 use downbeat_schemas::Ticket;
 use downbeat_schemas::array::{FailedTasks, Tasks};
-use sqlx::Sqlite;
-use sqlx::query::Query;
-use sqlx::sqlite::SqliteArguments;
 
+use crate::sql::{Query, query};
 use crate::{AttemptKey, Record, Store, StoreError, decode_all};
 
 const FAILURES_PAGE: i64 = 1000;
@@ -25,18 +23,14 @@ pub enum TaskChange {
     },
 }
 
-fn about<'q>(
-    sql: &'static str,
-    key: &'q AttemptKey,
-    run: &Range<u32>,
-) -> Query<'q, Sqlite, SqliteArguments> {
-    let query = sqlx::query(sql).bind(key.owner.as_str()).bind(key.job.as_str());
+fn about<'q>(sql: &'static str, key: &'q AttemptKey, run: &Range<u32>) -> Query<'q> {
+    let query = query(sql).bind(key.owner.as_str()).bind(key.job.as_str());
     let query = query.bind(key.step_name()).bind(i64::from(key.attempt));
     query.bind(i64::from(run.start)).bind(i64::from(run.end))
 }
 
 impl TaskChange {
-    pub(crate) fn query(&self) -> Query<'_, Sqlite, SqliteArguments> {
+    pub(crate) fn query(&self) -> Query<'_> {
         match self {
             Self::Used(key, run) => about(
                 "INSERT INTO used_tasks VALUES ($1, $2, $3, $4, $5, $6)
@@ -52,7 +46,7 @@ impl TaskChange {
                 run,
             ),
             Self::Failed { ticket, last, record } => {
-                sqlx::query("INSERT INTO failed_tasks VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
+                query("INSERT INTO failed_tasks VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
                     .bind(ticket.as_str())
                     .bind(i64::from(*last))
                     .bind(&record.0)
@@ -66,12 +60,12 @@ impl Store {
     pub async fn has_used(&self, key: &AttemptKey, tasks: &Tasks) -> Result<bool, StoreError> {
         for run in tasks.runs() {
             // Runs do not overlap, so only the last one to start before our end can reach us.
-            let sql = "SELECT 1 FROM (
+            let sql = "SELECT 'used' FROM (
                     SELECT beyond FROM used_tasks
                     WHERE owner = $1 AND job = $2 AND step = $3 AND attempt = $4
                     AND start < $6 AND start < beyond ORDER BY start DESC LIMIT 1
                 ) AS latest WHERE beyond > $5";
-            if about(sql, key, &run).fetch_optional(&self.readers).await?.is_some() {
+            if about(sql, key, &run).texts(&self.database).await?.pop().is_some() {
                 return Ok(true);
             }
         }
@@ -84,10 +78,10 @@ impl Store {
         ticket: &Ticket,
         after: Option<u32>,
     ) -> Result<Vec<FailedTasks>, StoreError> {
-        let query = sqlx::query_scalar(
+        let query = query(
             "SELECT record FROM failed_tasks WHERE ticket = $1 AND last > $2 ORDER BY last LIMIT $3",
         );
         let query = query.bind(ticket.as_str()).bind(after.map_or(-1, i64::from));
-        decode_all(query.bind(FAILURES_PAGE).fetch_all(&self.readers).await?)
+        decode_all(query.bind(FAILURES_PAGE).texts(&self.database).await?)
     }
 }

@@ -5,8 +5,9 @@
 
 use downbeat_schemas::usage::{Day, UsageQuery, UsageRecord, UsageRow};
 use downbeat_schemas::{BadName, JobId, PlacementId, Subject};
-use sqlx::{QueryBuilder, Sqlite, SqliteConnection};
 
+use crate::database::Connection;
+use crate::sql::query;
 use crate::{Record, Store, StoreError, decode_all, signed};
 
 /// The lengths of stretches, longest first. Each starts at a multiple of its length.
@@ -32,23 +33,22 @@ fn stretches(first: i64, last: i64, lengths: &[i64]) -> Vec<i64> {
 
 /// A second record of one placement changes nothing.
 pub(crate) async fn add(
-    connection: &mut SqliteConnection,
+    connection: &mut Connection,
     placement: &PlacementId,
     record: &UsageRecord,
 ) -> Result<(), StoreError> {
     let UsageRecord { user, job, site, ended, bill } = record;
-    let insert =
-        sqlx::query("INSERT INTO usage VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING")
-            .bind(site.as_str())
-            .bind(placement.to_string())
-            .bind(user.as_str())
-            .bind(job.as_str())
-            .bind(ended.micros())
-            .bind(Record::of(record)?.0);
-    if insert.execute(&mut *connection).await?.rows_affected() == 0 {
+    let insert = query("INSERT INTO usage VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING")
+        .bind(site.as_str())
+        .bind(placement.to_string())
+        .bind(user.as_str())
+        .bind(job.as_str())
+        .bind(ended.micros())
+        .bind(Record::of(record)?.0);
+    if insert.execute(connection).await? == 0 {
         return Ok(());
     }
-    let sums = sqlx::query(
+    let sums = query(
         "INSERT INTO usage_sums
          SELECT column1, $1, $2, $3, 1, $4, $5, $6, $7
          FROM (VALUES ($8), ($9), ($10), ($11), ($12), ($13)) AS stretches WHERE TRUE
@@ -74,8 +74,8 @@ pub(crate) async fn add(
 
 impl Store {
     /// In the order of day, user, project and site.
-    pub async fn usage(&self, query: &UsageQuery) -> Result<Vec<UsageRow>, StoreError> {
-        let UsageQuery { by, since, until, user, project, site } = query;
+    pub async fn usage(&self, wanted: &UsageQuery) -> Result<Vec<UsageRow>, StoreError> {
+        let UsageQuery { by, since, until, user, project, site } = wanted;
         let lengths = if by.day { &[1][..] } else { &LENGTHS };
         let period =
             stretches(since.map_or(0, Day::number), until.map_or(DAYS, Day::number), lengths);
@@ -85,10 +85,10 @@ impl Store {
         let keys =
             [(by.day, "stretch"), (by.user, "owner"), (by.project, "project"), (by.site, "site")];
         let [day, owner, charged, place] = keys.map(|(is_on, name)| is_on.then_some(name));
-        let mut sql = QueryBuilder::<Sqlite>::new("SELECT ");
+        let mut sql = query("SELECT ");
         let texts = [owner, charged, place].map(|column| column.unwrap_or("''")).join(", ");
-        sql.push(format_args!("{texts}, {}, ", day.unwrap_or("0")));
-        sql.push("SUM(attempts), SUM(wall), SUM(held), SUM(cpu), MAX(peak) FROM usage_sums");
+        sql.push(format_args!("{texts}, {}, ", day.unwrap_or("CAST(0 AS BIGINT)")));
+        sql.push("CAST(SUM(attempts) AS BIGINT), SUM(wall), SUM(held), SUM(cpu), MAX(peak) FROM usage_sums");
         let period: Vec<String> = period.iter().map(i64::to_string).collect();
         sql.push(format_args!(" WHERE stretch IN ({})", period.join(", ")));
         let filters = [
@@ -103,7 +103,7 @@ impl Store {
             none if none.is_empty() => sql.push(" HAVING COUNT(*) > 0"),
             groups => sql.push(format_args!(" GROUP BY {groups} ORDER BY {groups}")),
         };
-        let rows: Vec<Sums> = sql.build_query_as().fetch_all(&self.readers).await?;
+        let rows: Vec<Sums> = sql.rows(&self.database).await?;
         let rows: Result<_, BadName> = rows.into_iter().map(row).collect();
         rows.map_err(|bad| StoreError::Corrupt(bad.to_string()))
     }
@@ -114,11 +114,11 @@ impl Store {
         owner: Option<&Subject>,
         job: &JobId,
     ) -> Result<Vec<UsageRecord>, StoreError> {
-        let query = sqlx::query_scalar(
+        let query = query(
             "SELECT record FROM usage WHERE job = $1 AND owner = COALESCE($2, owner) ORDER BY ended",
         );
         let query = query.bind(job.as_str()).bind(owner.map(Subject::as_str));
-        decode_all(query.fetch_all(&self.readers).await?)
+        decode_all(query.texts(&self.database).await?)
     }
 }
 
@@ -141,63 +141,7 @@ fn row(sums: Sums) -> Result<UsageRow, BadName> {
 
 #[cfg(test)]
 mod tests {
-    use downbeat_schemas::usage::{Bill, Consumption};
-    use downbeat_schemas::{Moment, Size, Span, Ticket};
-
     use super::*;
-    use crate::Change;
-
-    /// Forty days, across the start of a stretch of every length.
-    const SOME_DAYS: std::ops::Range<i64> = 21 * 1024 - 20..21 * 1024 + 20;
-
-    fn one_on(day: i64) -> Change {
-        let used = Consumption {
-            wall: Span::from_secs(day),
-            cpu: Span::from_millis(1500),
-            peak_memory: Size::from_bytes(day.unsigned_abs()),
-        };
-        let bill = Bill {
-            step: None,
-            subjob: "main".parse().unwrap(),
-            attempt: 1,
-            project: None,
-            cores: 2,
-            used,
-        };
-        let record = Box::new(UsageRecord {
-            user: "/CN=User".parse().unwrap(),
-            job: JobId::from_random([1; 16]),
-            site: "north".parse().unwrap(),
-            ended: Moment::from_secs(day * 86_400 + 86_399),
-            bill,
-        });
-        let placement = PlacementId { ticket: Ticket::from_random([1; 16]), serial: day as u32 };
-        Change::Usage { placement, record }
-    }
-
-    #[tokio::test]
-    async fn any_period_sums_each_of_its_records_once() {
-        let directory = tempfile::tempdir().unwrap();
-        let store = Store::open(directory.path(), Ticket::from_random([0; 16])).await.unwrap();
-        store.commit(&SOME_DAYS.chain(SOME_DAYS).map(one_on).collect::<Vec<_>>()).await.unwrap();
-        for first in SOME_DAYS.step_by(3) {
-            for last in first..SOME_DAYS.end {
-                let [since, until] = [first, last].map(|day| Some(Day::from_number(day)));
-                let rows = store.usage(&UsageQuery { since, until, ..UsageQuery::default() }).await;
-                let [row] = &rows.unwrap()[..] else { panic!() };
-                let wall = (first..=last).sum::<i64>() as f64;
-                assert_eq!((row.wall_seconds, row.core_seconds), (wall, 2.0 * wall));
-                assert_eq!(
-                    (row.cpu_seconds, row.peak_memory_bytes),
-                    (1.5 * row.attempts as f64, last as u64)
-                );
-            }
-        }
-        let all = UsageQuery { by: "none".parse().unwrap(), ..UsageQuery::default() };
-        assert_eq!(store.usage(&all).await.unwrap()[0].attempts, 40);
-        let none = UsageQuery { project: Some("other".into()), ..all };
-        assert_eq!(store.usage(&none).await.unwrap(), []);
-    }
 
     #[test]
     fn a_year_is_a_few_stretches() {

@@ -46,15 +46,15 @@ const LARGEST_HEAD: usize = 64 << 10;
 /// Connections that have not authenticated yet.
 const LOBBY: usize = 16_384;
 const BACKLOG: u32 = 4096;
-const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+pub(super) const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
 pub struct Server {
-    listener: TcpListener,
+    pub(super) listener: TcpListener,
     host: Arc<HostCredential>,
     trust: Arc<Trust>,
     tokens: Arc<Tokens>,
     side_door: Option<Arc<dyn SideDoor>>,
-    lobby: Arc<Lobby>,
+    pub(super) lobby: Arc<Lobby>,
 }
 
 impl Server {

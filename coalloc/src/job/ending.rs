@@ -133,6 +133,7 @@ impl Job {
             .filter_map(|it| Some((it, it.live_part().filter(|part| part.site == *site)?)))
             .peekable();
         there.peek().is_some()
+            && !self.is_in_doubt
             && match self.phase {
                 Phase::Booking | Phase::Gathering => {
                     !self.is_reservation_made() && there.all(|(_, part)| part.has_alternative)
@@ -146,7 +147,7 @@ impl Job {
             }
     }
 
-    fn is_vital(&self, member: &Member) -> bool {
+    pub(super) fn is_vital(&self, member: &Member) -> bool {
         member.role == Role::Required || (self.terms.mpi && member.is_in_world())
     }
 

@@ -21,6 +21,7 @@ mod member;
 mod parent;
 mod placing;
 mod protocol;
+mod recovery;
 mod status;
 mod terms;
 #[cfg(test)]
@@ -38,6 +39,7 @@ pub use member::{Member, Placed};
 use parent::Parent;
 use protocol::Step;
 pub use protocol::{Action, Approach, Choice, Event, Heard, Order, Plan};
+pub use recovery::Testimony;
 use serde::{Deserialize, Deserializer, Serialize};
 use terms::Terms;
 
@@ -75,6 +77,9 @@ pub struct Job {
     #[serde(skip_serializing_if = "Option::is_none")]
     overruled: Option<Control>,
     barrier_is_held: bool,
+    /// It was read from a backup, and its sites have yet to say what became of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_in_doubt: bool,
     /// The signature is too old for a site to admit the job.
     lapsed: bool,
     /// Nothing more of it is placed until then.
@@ -140,6 +145,7 @@ impl Job {
             paused: false,
             overruled: None,
             barrier_is_held: mandate.description.hold_barrier,
+            is_in_doubt: false,
             lapsed: false,
             not_before: terms.placeable_from(now),
             mishaps: 0,
@@ -153,6 +159,9 @@ impl Job {
 
     /// News of a link changes nothing that is stored, though it may move the deadline.
     pub fn on(&mut self, event: Event, now: Moment) -> Vec<Action> {
+        if self.is_in_doubt {
+            return vec![];
+        }
         let is_of_a_link = matches!(event, Event::LinkUp(_) | Event::LinkDown(_));
         let change = |job: &mut Self, step: &mut Step| match event {
             Event::Placed(plan) if job.wants_placing() => job.place(plan, step),
@@ -186,6 +195,7 @@ impl Job {
     /// When the job next needs a `Tick`.
     pub fn deadline(&self) -> Option<Moment> {
         match &self.phase {
+            _ if self.is_in_doubt => None,
             Phase::Waiting | Phase::Booking | Phase::Gathering => {
                 let lapse =
                     (self.has_unplaced_members() && !self.lapsed).then_some(self.terms.expires);
@@ -211,12 +221,12 @@ impl Job {
     pub fn wants_placing(&self) -> bool {
         matches!(self.phase, Phase::Waiting | Phase::Gathering)
             && self.has_unplaced_members()
-            && !(self.paused || self.lapsed || self.not_before.is_some())
+            && !(self.paused || self.is_in_doubt || self.lapsed || self.not_before.is_some())
     }
 
     /// It has been placed and has not started, so it can be recalled.
     pub fn is_with_sites(&self) -> bool {
-        matches!(self.phase, Phase::Booking | Phase::Gathering)
+        matches!(self.phase, Phase::Booking | Phase::Gathering) && !self.is_in_doubt
     }
 
     pub fn has_ended(&self) -> bool {

@@ -8,6 +8,7 @@ use super::{Job, Member, Phase, Placed};
 impl Job {
     pub fn state(&self) -> JobState {
         match &self.phase {
+            _ if self.is_in_doubt => JobState::Held,
             Phase::Waiting | Phase::Booking | Phase::Gathering if self.paused => JobState::Held,
             Phase::Waiting => JobState::Waiting,
             Phase::Booking => JobState::Booking,

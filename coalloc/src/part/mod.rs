@@ -238,6 +238,19 @@ impl Part {
         self.grant.is_some()
     }
 
+    /// Its processes have started, or may have.
+    pub fn is_used(&self) -> bool {
+        self.ending().map_or(self.is_granted(), |ending| ending.ran)
+    }
+
+    pub fn started(&self) -> Option<Moment> {
+        self.started
+    }
+
+    pub fn ended(&self) -> Option<&(Moment, Ending)> {
+        self.ended.as_ref()
+    }
+
     /// The id to poll for, while the batch system may still have the job.
     pub fn batch_id(&self) -> Option<&BatchId> {
         self.batch.id().filter(|_| self.tenure.is_none())

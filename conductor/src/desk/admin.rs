@@ -70,6 +70,7 @@ impl Desk {
         };
         let ended = || ApiError::Conflict("the job has ended".into());
         let ticket = self.tickets.get(job).cloned().ok_or_else(ended)?;
+        self.get_past_doubt(&ticket, Some(what))?;
         let job = &mut self.jobs.get_mut(&ticket).ok_or_else(ended)?.record.job;
         let before = job.state();
         let actions = job.overrule(what, Moment::now());

@@ -77,6 +77,7 @@ impl Desk {
     pub(super) fn attend_families(&mut self) {
         while let Some((parent, children)) = self.roused.pop_first() {
             let entry = self.jobs.get(&parent).filter(|entry| !entry.record.job.has_ended());
+            let entry = entry.filter(|entry| !entry.record.job.is_in_doubt());
             let children = children.into_iter().collect();
             match entry.and_then(|entry| Some(&entry.family.as_ref()?.machine)) {
                 Some(Machine::Workflow(_)) => self.attend_workflow(&parent, children),
@@ -108,7 +109,12 @@ impl Desk {
             lack: None,
             description: description.map(Box::new),
         };
-        let (ticket, mandate) = (Ticket::from_random(random()), kin.narrow(mandate));
+        let step = kin.step.as_ref().filter(|_| kin.root == *parent);
+        let (used, traces) = step.map(|it| self.traces_of_step(parent, it)).unwrap_or_default();
+        let ticket =
+            used.filter(|it| mandate.description.array.is_none() && !self.jobs.contains_key(it));
+        let ticket = ticket.unwrap_or_else(|| Ticket::from_random(random()));
+        let (elder, mandate) = (&self.jobs.get(parent)?.record, kin.narrow(mandate));
         let mut job = Job::new(ticket.clone(), elder.job.owner.clone(), &mandate, Moment::now());
         (job.submitted, job.groups) = (elder.job.submitted, elder.job.groups.clone());
         let mut record = JobRecord { kin: Some(kin.into()), ..JobRecord::new(job) };
@@ -117,6 +123,10 @@ impl Desk {
         adjust(&mut record, &mut signed);
         self.adopt(record, signed, &envelope);
         self.round.changed_jobs.insert(ticket.clone());
+        if !traces.is_empty() {
+            self.round.changed_jobs.insert(parent.clone());
+            self.catch_up(&ticket, &traces);
+        }
         Some(ticket)
     }
 
@@ -221,7 +231,7 @@ impl Desk {
         }
     }
 
-    fn children_of(&mut self, parent: &Ticket) -> BTreeSet<Ticket> {
+    pub(super) fn children_of(&mut self, parent: &Ticket) -> BTreeSet<Ticket> {
         self.family(parent).map(|family| family.children.clone()).unwrap_or_default()
     }
 }

@@ -8,6 +8,7 @@ mod bulletin;
 mod commit;
 mod family;
 mod guests;
+mod inquest;
 mod letters;
 mod questions;
 mod requests;
@@ -82,11 +83,14 @@ pub(crate) struct JobRecord {
     pub kin: Option<Box<Kin>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sweep: Option<Box<Sweep>>,
+    /// Of a restored workflow: what sites know of the steps that it has yet to come to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub traces: Vec<downbeat_coalloc::job::Testimony>,
 }
 
 impl JobRecord {
     pub fn new(job: Job) -> Self {
-        Self { job, printed: 0, kin: None, sweep: None }
+        Self { job, printed: 0, kin: None, sweep: None, traces: vec![] }
     }
 }
 
@@ -141,6 +145,7 @@ pub(crate) struct Desk {
     present: HashMap<SiteName, HashSet<Ticket>>,
     site_lists: Interner<BTreeMap<SiteName, Subject>>,
     guests: Guests,
+    inquest: inquest::Inquest,
     roused: Roused,
     pub bulletin: Bulletin,
     deadlines: BTreeSet<(Moment, Ticket)>,
@@ -172,6 +177,7 @@ impl Desk {
             present: HashMap::new(),
             site_lists: Interner::default(),
             guests: Guests::default(),
+            inquest: Default::default(),
             roused: Roused::new(),
             bulletin: Bulletin::new(store.epoch()),
             deadlines: BTreeSet::new(),
@@ -181,7 +187,11 @@ impl Desk {
             round: Round::default(),
         };
         desk.sites.values().for_each(|site| desk.dispatcher.observe_site(site));
-        let adopt = |record: JobRecord, envelope: Envelope| {
+        let is_restored = desk.is_newly_restored().await?;
+        let adopt = |mut record: JobRecord, envelope: Envelope| {
+            if is_restored {
+                record.job.doubt();
+            }
             let mandate = envelope.unverified_mandate();
             let mandate = mandate.map_err(|bad| StoreError::Corrupt(bad.to_string()))?;
             let mandate = record.kin.iter().fold(mandate, |mandate, kin| kin.narrow(mandate));
@@ -191,6 +201,7 @@ impl Desk {
         };
         store.each_unsettled_job(adopt).await?;
         desk.reunite_families().await?;
+        desk.open_inquest();
         Ok(desk)
     }
 
@@ -333,7 +344,8 @@ impl Desk {
                 .for_each(|it| it.held = it.held.saturating_sub(held));
             self.present.entry(name).or_default().remove(ticket);
         }
-        let holding = job.members().iter().filter_map(|member| {
+        // What a job in doubt held at the time of the backup must not keep others waiting.
+        let holding = job.members().iter().filter(|_| !job.is_in_doubt()).filter_map(|member| {
             let part = member.live_part().filter(|part| part.checked_in.is_some())?;
             Some((&part.site, member.cores()))
         });
@@ -347,7 +359,8 @@ impl Desk {
         }
         self.tell_parent(ticket);
         let scene = Scene::new(&self.sites, &self.jobs);
-        if let Some(case) = scene.case(ticket).filter(|case| !case.description().delegates()) {
+        let case = scene.case(ticket).filter(|case| !case.job.is_in_doubt());
+        if let Some(case) = case.filter(|case| !case.description().delegates()) {
             self.guests.observe(case);
             self.switchboard.observe(case);
             self.dispatcher.observe(case, scene);

@@ -89,6 +89,7 @@ impl Desk {
             }
             Some((Found::Live(ticket), _)) => ticket,
         };
+        self.get_past_doubt(&ticket, None)?;
         let revision = self.jobs.get(&ticket).map_or(0, |entry| entry.record.job.revision());
         let old = self.envelope(&ticket, revision).await.map_err(unavailable)?;
         let old = old.and_then(|envelope| envelope.unverified_mandate().ok());
@@ -117,6 +118,9 @@ impl Desk {
         ticket: &Ticket,
         what: Control,
     ) -> Option<Result<Found, ApiError>> {
+        if let Err(why) = self.get_past_doubt(ticket, Some(what)) {
+            return Some(Err(why));
+        }
         let job = &mut self.jobs.get_mut(ticket)?.record.job;
         // A signal is not repeated when a link comes back, so it must not be sent into a dead one.
         let is_down = |name: &&_| self.sites.get(*name).is_none_or(|site| site.link.is_err());
@@ -156,6 +160,7 @@ impl Desk {
         let scene = Scene::new(&self.sites, &self.jobs);
         let case = scene.case(ticket)?;
         let mut status = case.job.status();
+        status.reason = self.why_in_doubt(ticket).or(status.reason);
         if let Some(wanted) = &case.description().mail {
             status.warnings.extend(mail::warning(
                 self.post_office.as_deref(),

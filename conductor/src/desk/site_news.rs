@@ -2,9 +2,11 @@
 
 use downbeat_api::admin::AuditEntry;
 use downbeat_coalloc::job::{self, Heard};
-use downbeat_schemas::link::{Cursor, Event, Report};
+use downbeat_schemas::link::{Cursor, Event, Report, Trace};
 use downbeat_schemas::usage::UsageRecord;
-use downbeat_schemas::{Ending, Moment, Outcome, PlacementId, SiteName, SiteView, Subject, Ticket};
+use downbeat_schemas::{
+    Ending, JobId, Moment, Outcome, PlacementId, SiteName, SiteView, Subject, Ticket,
+};
 use downbeat_store::Change;
 
 use super::Desk;
@@ -15,6 +17,8 @@ pub(crate) enum SiteNews {
     Down { reason: String },
     View(Box<SiteView>),
     Event { number: u64, event: Event },
+    Trace(Box<Trace>),
+    Recounted { jobs: Vec<(Subject, JobId)>, restored: Option<Moment> },
 }
 
 impl Desk {
@@ -38,6 +42,7 @@ impl Desk {
                     (Some(subject), Some((now, *view)), None);
                 site.link = Ok(link);
                 self.tell_jobs_at(name, job::Event::LinkUp);
+                self.question(name);
                 self.rouse_arrays(Some(name));
                 self.rouse_workflows();
             }
@@ -53,6 +58,10 @@ impl Desk {
                 in_order.for_each(|(seen, _)| *seen = now);
                 self.tell_jobs_at(name, job::Event::LinkDown);
                 self.rouse_workflows();
+            }
+            SiteNews::Trace(trace) => return self.take_trace(name, *trace),
+            SiteNews::Recounted { jobs, restored } => {
+                return self.take_recount(name, &jobs, restored);
             }
             SiteNews::View(view) => site.known.view = Some((now, *view)),
             SiteNews::Event { number, event } => {
@@ -87,7 +96,8 @@ impl Desk {
         }
     }
 
-    fn take_report(&mut self, ticket: Ticket, heard: Heard) {
+    pub(super) fn take_report(&mut self, ticket: Ticket, heard: Heard) {
+        let Some(heard) = self.defer(&ticket, heard) else { return };
         let Some(entry) = self.jobs.get_mut(&ticket) else {
             return self.round.actions.extend(heard.unwanted(ticket));
         };

@@ -35,7 +35,10 @@ impl Desk {
                 self.spawn_step(parent, birth);
             }
         }
-        self.sum_up(parent);
+        // Otherwise it has another turn coming. After a restore, a new step may have ended already.
+        if !self.roused.contains_key(parent) {
+            self.sum_up(parent);
+        }
     }
 
     pub(super) fn recall_steps(&mut self, parent: &Ticket, children: Vec<JobRecord>) {
@@ -61,7 +64,10 @@ impl Desk {
         }
     }
 
-    fn workflow(&mut self, ticket: &Ticket) -> Option<(&mut Workflow, &Signed, &mut Job)> {
+    pub(super) fn workflow(
+        &mut self,
+        ticket: &Ticket,
+    ) -> Option<(&mut Workflow, &Signed, &mut Job)> {
         self.jobs.get_mut(ticket)?.workflow()
     }
 

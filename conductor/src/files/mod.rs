@@ -15,7 +15,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use downbeat_api::Origin;
 use downbeat_files::errands::{ToSite, Wish};
-use downbeat_files::{Answerer, Ferry, FileError, FileResult, Piece, ShelfRules, Shelves, Source};
+use downbeat_files::{
+    Answerer, Ferry, FileError, FileResult, FileStore, Piece, ShelfRules, Shelves, Source,
+};
 use downbeat_schemas::files::Digest;
 use downbeat_schemas::{SiteName, Size, Span, Subject};
 use serde::Deserialize;
@@ -52,9 +54,13 @@ pub struct Depot {
 
 impl Depot {
     pub fn new(state: &Path, rules: FileRules) -> Arc<Self> {
+        Self::within(&FileStore::directory(state.join("files")), rules)
+    }
+
+    pub fn within(store: &FileStore, rules: FileRules) -> Arc<Self> {
         let shelves = |name: &str, keep| {
             let rules = ShelfRules { quota: rules.quota, keep, is_durable: true };
-            Shelves::new(state.join("files").join(name), rules)
+            Shelves::within(store.join(name), rules)
         };
         Arc::new(Self {
             rules,

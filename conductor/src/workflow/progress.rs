@@ -127,6 +127,10 @@ impl Workflow {
         })
     }
 
+    pub fn has_done(&self, step: usize) -> bool {
+        matches!(self.course.stand(step), Some(Stand::Done(_)))
+    }
+
     pub fn trouble(&self) -> Option<String> {
         let (first, _) = self.failure.as_ref()?;
         Some(match self.counts.failed {

@@ -4,12 +4,9 @@ mod pins;
 mod sweep;
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -18,7 +15,8 @@ use downbeat_schemas::{Size, Span, Subject};
 
 pub use sweep::sweep_times;
 
-use crate::{FileError, FileResult, Piece, Sink, Source, blocking, read_piece};
+use crate::medium::Medium;
+use crate::{FileError, FileResult, FileStore, Piece, Sink, Source, blocking};
 
 const OWNER_FILE: &str = "owner";
 const PIECES: &str = "pieces";
@@ -36,7 +34,7 @@ pub struct ShelfRules {
 
 /// It touches no disk until it is used.
 pub struct Shelves {
-    root: PathBuf,
+    store: FileStore,
     rules: ShelfRules,
     open: Mutex<HashMap<Subject, Shelf>>,
 }
@@ -45,6 +43,7 @@ pub struct Shelves {
 pub struct Shelf(Arc<Inner>);
 
 struct Inner {
+    medium: Arc<dyn Medium>,
     directory: PathBuf,
     owner: Subject,
     rules: ShelfRules,
@@ -54,20 +53,25 @@ struct Inner {
     pinned: Mutex<HashMap<String, Arc<HashSet<Digest>>>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Shelves {
     pub fn new(root: PathBuf, rules: ShelfRules) -> Self {
-        Self { root, rules, open: Mutex::default() }
+        Self::within(FileStore::directory(root), rules)
+    }
+
+    pub fn within(store: FileStore, rules: ShelfRules) -> Self {
+        Self { store, rules, open: Mutex::default() }
     }
 
     pub fn of(&self, owner: &Subject) -> Shelf {
         let new = || {
             let name = Piece::of(owner.to_string()).digest().to_string();
             Shelf(Arc::new(Inner {
-                directory: self.root.join(format!("{name:.32}")),
+                medium: self.store.medium.clone(),
+                directory: self.store.root.join(format!("{name:.32}")),
                 owner: owner.clone(),
                 rules: self.rules,
                 used: Mutex::default(),
@@ -79,11 +83,15 @@ impl Shelves {
 
     /// Those that have ever held anything.
     pub async fn all(&self) -> Vec<Shelf> {
-        let root = self.root.clone();
-        let owner =
-            |it: fs::DirEntry| fs::read_to_string(it.path().join(OWNER_FILE)).ok()?.parse().ok();
-        let owners =
-            blocking(move || Ok(listing(&root).filter_map(owner).collect::<Vec<Subject>>()));
+        let FileStore { medium, root } = self.store.clone();
+        let owners = blocking(move || {
+            let owner = |name: &str| {
+                let text = medium.read(&root.join(name).join(OWNER_FILE)).ok()?;
+                str::from_utf8(&text).ok()?.parse::<Subject>().ok()
+            };
+            let shelves = medium.list(&root).unwrap_or_default();
+            Ok(shelves.iter().filter_map(|it| owner(&it.name)).collect::<Vec<_>>())
+        });
         owners.await.unwrap_or_default().iter().map(|owner| self.of(owner)).collect()
     }
 }
@@ -106,20 +114,14 @@ impl Shelf {
     }
 
     /// The others count as used now.
-    pub async fn lacking(&self, mut digests: Vec<Digest>) -> FileResult<Vec<Digest>> {
-        self.on_disk(|shelf| {
-            digests.retain(|digest| !shelf.touch(digest));
-            Ok(digests)
-        })
-        .await
+    pub async fn lacking(&self, digests: Vec<Digest>) -> FileResult<Vec<Digest>> {
+        self.on_disk(move |shelf| shelf.lacking(&digests)).await
     }
 
     /// Unchecked, for whoever only passes the bytes on.
     pub async fn read(&self, digest: Digest) -> FileResult<Bytes> {
-        self.on_disk(move |shelf| match shelf.touch(&digest) {
-            true => File::open(shelf.piece(&digest))
-                .and_then(|file| read_piece(&file, file.metadata()?.len()))
-                .map_err(shelf.failed()),
+        self.on_disk(move |shelf| match shelf.touch(&digest)? {
+            true => shelf.medium.read(&shelf.piece(&digest)).map_err(shelf.failed()),
             false => Err(FileError::Missing(format!("piece {digest} is not kept here"))),
         })
         .await
@@ -132,7 +134,8 @@ impl Source for Shelf {
     async fn get(&self, digest: Digest) -> FileResult<Piece> {
         let piece = Piece::checked(digest, self.read(digest).await?).await;
         if let Err(FileError::Refused(_)) = piece {
-            self.on_disk(move |it| fs::remove_file(it.piece(&digest)).map_err(it.failed())).await?;
+            self.on_disk(move |it| it.medium.remove(&it.piece(&digest)).map_err(it.failed()))
+                .await?;
         }
         piece
     }
@@ -142,11 +145,13 @@ impl Source for Shelf {
 impl Sink for Shelf {
     async fn put(&self, piece: Piece) -> FileResult<()> {
         self.on_disk(move |shelf| {
-            if shelf.touch(&piece.digest()) {
+            if shelf.touch(&piece.digest())? {
                 return Ok(());
             }
             shelf.make_room(piece.size())?;
-            shelf.write(&shelf.piece(&piece.digest()), piece.bytes()).map_err(shelf.failed())
+            shelf
+                .write(&shelf.piece(&piece.digest()), piece.bytes().clone())
+                .map_err(shelf.failed())
         })
         .await
     }
@@ -158,8 +163,14 @@ impl Inner {
     }
 
     /// Marks a piece as used, if it is there.
-    fn touch(&self, digest: &Digest) -> bool {
-        File::open(self.piece(digest)).and_then(|it| it.set_modified(SystemTime::now())).is_ok()
+    fn touch(&self, digest: &Digest) -> FileResult<bool> {
+        let is_there = self.medium.touch(&self.piece(digest));
+        is_there.map_err(|error| FileError::Retry(format!("cannot reach the file store: {error}")))
+    }
+
+    fn lacking(&self, digests: &[Digest]) -> FileResult<Vec<Digest>> {
+        let lacks = |digest: &Digest| Ok((!self.touch(digest)?).then_some(*digest));
+        digests.iter().map(lacks).filter_map(Result::transpose).collect()
     }
 
     fn failed(&self) -> impl FnOnce(io::Error) -> FileError {
@@ -168,26 +179,16 @@ impl Inner {
 
     fn create(&self) -> io::Result<()> {
         let owner = self.directory.join(OWNER_FILE);
-        if owner.exists() {
+        if self.medium.touch(&owner)? {
             return Ok(());
         }
-        for name in [PIECES, PINS] {
-            DirBuilder::new().recursive(true).mode(0o700).create(self.directory.join(name))?;
-        }
-        self.write(&owner, self.owner.as_str().as_bytes())
+        self.write(&owner, self.owner.to_string().into())
     }
 
     /// A draft that a crash leaves lies among the pieces, and is swept with them.
-    fn write(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        let mut draft = tempfile::NamedTempFile::new_in(self.directory.join(PIECES))?;
-        draft.write_all(bytes)?;
-        if self.rules.is_durable {
-            draft.as_file().sync_data()?;
-        }
-        Ok(draft.persist(path).map(drop)?)
+    fn write(&self, path: &Path, bytes: Bytes) -> io::Result<()> {
+        let drafts = self.directory.join(PIECES);
+        path.parent().into_iter().chain([&*drafts]).try_for_each(|it| self.medium.create(it))?;
+        self.medium.write(path, bytes, &drafts, self.rules.is_durable)
     }
-}
-
-fn listing(directory: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
-    fs::read_dir(directory).into_iter().flatten().flatten()
 }

@@ -1,7 +1,6 @@
 //! A pin holds pieces on their shelf, and says which of them belong to one job.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,7 +10,7 @@ use downbeat_schemas::Moment;
 use downbeat_schemas::files::Digest;
 use serde::{Deserialize, Serialize};
 
-use super::{Inner, PIECES, PINS, Shelf, listing, lock};
+use super::{Inner, PIECES, PINS, Shelf, lock};
 use crate::{FileError, FileResult};
 
 const REMEMBERED: usize = 16;
@@ -34,7 +33,7 @@ impl Shelf {
     ) -> FileResult<()> {
         self.on_disk(move |shelf| {
             let _no_sweep = lock(&shelf.used);
-            if let Some(digest) = pieces.iter().find(|digest| !shelf.touch(digest)) {
+            if let Some(digest) = shelf.lacking(&pieces)?.first() {
                 let quota = shelf.rules.quota;
                 return Err(FileError::Missing(format!(
                     "piece {digest} was never sent, has expired, or did not fit the quota of {quota}"
@@ -44,9 +43,9 @@ impl Shelf {
                 shelf.create()?;
                 let old = shelf.read_pin(&name)?.unwrap_or_default().pieces;
                 let pin = Pin { pieces: old.into_iter().chain(pieces).collect(), until, made: Moment::now() };
-                shelf.write(&shelf.pin_path(&name), &serde_json::to_vec(&pin)?)?;
+                shelf.write(&shelf.pin_path(&name), serde_json::to_vec(&pin)?.into())?;
                 lock(&shelf.pinned).remove(&name);
-                [PIECES, PINS].iter().try_for_each(|it| File::open(shelf.directory.join(it))?.sync_all())
+                [PIECES, PINS].iter().try_for_each(|it| shelf.medium.settle(&shelf.directory.join(it)))
             };
             write().map_err(shelf.failed())
         })
@@ -89,20 +88,19 @@ impl Inner {
     }
 
     fn read_pin(&self, name: &str) -> io::Result<Option<Pin>> {
-        match fs::read(self.pin_path(name)) {
+        match self.medium.read(&self.pin_path(name)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             json => Ok(Some(serde_json::from_slice(&json?)?)),
         }
     }
 
     pub(super) fn remove_pin(&self, name: &str) {
-        let _ = fs::remove_file(self.pin_path(name));
+        let _ = self.medium.remove(&self.pin_path(name));
         lock(&self.pinned).remove(name);
     }
 
     pub(super) fn pins(&self) -> io::Result<Vec<(String, Pin)>> {
-        let names =
-            listing(&self.directory.join(PINS)).filter_map(|it| it.file_name().into_string().ok());
+        let names = self.medium.list(&self.directory.join(PINS))?.into_iter().map(|it| it.name);
         names
             .filter_map(|name| Some(self.read_pin(&name).transpose()?.map(|pin| (name, pin))))
             .collect()

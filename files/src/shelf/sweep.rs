@@ -1,7 +1,6 @@
 //! Quota and expiry. What nothing pins goes when it is old, or sooner to make room.
 
 use std::collections::HashSet;
-use std::fs;
 use std::io;
 use std::time::{Duration, SystemTime};
 
@@ -9,7 +8,8 @@ use downbeat_schemas::files::Digest;
 use downbeat_schemas::{Moment, Span};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
-use super::{Inner, PIECES, Shelf, listing, lock};
+use super::{Inner, PIECES, Shelf, lock};
+use crate::medium::Item;
 use crate::{FileError, FileResult};
 
 /// A piece has this long to be pinned, however short the rules' `keep` is.
@@ -58,24 +58,20 @@ impl Inner {
             }
         }
         let (mut used, mut loose) = (0, vec![]);
-        for file in listing(&self.directory.join(PIECES)) {
-            let Ok(metadata) = file.metadata() else { continue };
-            let digest = file.file_name().to_str().and_then(|name| name.parse::<Digest>().ok());
-            used += metadata.len().max(BLOCK);
+        let pieces = self.directory.join(PIECES);
+        for Item { name, file } in self.medium.list(&pieces)? {
+            let Some((bytes, last_use)) = file else { continue };
+            let digest = name.parse::<Digest>().ok();
+            used += bytes.max(BLOCK);
             if digest.is_none_or(|digest| !pinned.contains(&digest)) {
-                loose.push((
-                    metadata.modified()?,
-                    metadata.len().max(BLOCK),
-                    digest.is_some(),
-                    file.path(),
-                ));
+                loose.push((last_use, bytes.max(BLOCK), digest.is_some(), pieces.join(name)));
             }
         }
         loose.sort();
         let (now, keep) = (SystemTime::now(), self.rules.keep.duration().max(GRACE));
         for (last_use, bytes, is_whole, path) in loose {
             let is_old = now.duration_since(last_use).is_ok_and(|age| age > keep);
-            if (is_old || (is_whole && used > goal)) && fs::remove_file(path).is_ok() {
+            if (is_old || (is_whole && used > goal)) && self.medium.remove(&path).is_ok() {
                 used -= bytes;
             }
         }

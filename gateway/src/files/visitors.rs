@@ -23,10 +23,18 @@ impl FerryHost for Porter {
     fn take_ferry(self: Arc<Self>, caller: Subject, stream: Box<dyn Duplex>) {
         let visitor = Arc::new(Visitor { porter: self.clone(), subject: caller.clone() });
         let (ferry, at_work) = Ferry::open::<ToSite>(stream, visitor, AT_ONCE);
-        if self.is_conductor(&caller) {
-            self.supply.conductors.send_modify(|all| drop(all.insert(caller, Arc::new(ferry))));
+        if !self.is_conductor(&caller) {
+            return drop(tokio::spawn(at_work));
         }
-        tokio::spawn(at_work);
+        let (ferry, mut conductors) = (Arc::new(ferry), self.supply.conductors.subscribe());
+        self.supply.conductors.send_modify(|all| drop(all.insert(caller.clone(), ferry.clone())));
+        // The newcomer may be a deposed planner, so the one that it displaces must notice and return.
+        tokio::spawn(async move {
+            tokio::select! {
+                () = at_work => {}
+                _ = conductors.wait_for(|all| !all.get(&caller).is_some_and(|it| Arc::ptr_eq(it, &ferry))) => {}
+            }
+        });
     }
 }
 

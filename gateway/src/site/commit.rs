@@ -34,6 +34,7 @@ pub(super) struct Round {
 impl Site {
     pub(super) async fn commit(&mut self) -> Result<(), StoreError> {
         let mut round = std::mem::take(&mut self.round);
+        self.remember_results(&round);
         self.store_parts(&mut round)?;
         self.store_unused_tasks(&mut round);
         self.bill_ended_parts(&mut round);
@@ -67,7 +68,7 @@ impl Site {
                     placement: id.clone(),
                     key: entry.record.key.clone(),
                     revision: entry.record.revision,
-                    used: part.ending().map_or(part.is_granted(), |ending| ending.ran),
+                    used: part.is_used(),
                     settled: part.is_settled(),
                     record,
                 }));

@@ -101,7 +101,7 @@ impl Site {
             feed: watch::Sender::default(),
             version: 0,
         });
-        if follower.epoch.store == epoch.store && follower.epoch.number > epoch.number {
+        if follower.epoch.supersedes(&epoch) {
             return Err("it has heard from a newer run of this broker".into());
         }
         follower.epoch = epoch;

@@ -141,6 +141,10 @@ impl SiteHandle {
                     self.switchboard.hear_conductor(number, &placement, message);
                     continue;
                 }
+                ToSite::Recount { jobs } => {
+                    super::recount::answer(&self.around, &conductor, jobs, link.sender()).await?;
+                    continue;
+                }
                 ToSite::Acknowledge { sequence } => Input::Acknowledged { conductor, sequence },
                 ToSite::Instruction { placement, instruction } => {
                     let now = Moment::now();

@@ -16,6 +16,7 @@ mod lookout;
 mod oversight;
 mod placing;
 mod polls;
+mod recount;
 mod retention;
 mod switchboard;
 mod turns;
@@ -158,6 +159,8 @@ struct PartRecord {
     /// By an admin of the site.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_held: bool,
+    /// As they were reported, for a conductor that has forgotten.
+    results: Option<Box<downbeat_schemas::files::Results>>,
     part: Part,
 }
 

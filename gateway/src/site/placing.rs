@@ -94,6 +94,7 @@ impl Site {
             slots: None,
             batch_id: None,
             is_held,
+            results: None,
             part,
         };
         self.round.audit.push(record.audit("admitted", detail));

@@ -52,7 +52,8 @@ impl HandBroker {
         epoch: u64,
     ) -> Result<Self, ApiError> {
         let (mut link, _) = block_on(connect_site(&grid[site].url, credential, grid.user.trust()))?;
-        let epoch = Epoch { store: "played-by-hand".parse().unwrap(), number: epoch };
+        let epoch =
+            Epoch { store: "played-by-hand".parse().unwrap(), restored: None, number: epoch };
         link.send(ToSite::Hello { protocol: PROTOCOL, epoch, cursor: None });
         match block_on(link.recv()) {
             Some(it @ FromSite::Welcome { backlog, .. }) => {

@@ -162,6 +162,17 @@ impl Grid {
         self.sites_until(|site| site.unreachable.is_none() && site.view.is_some());
     }
 
+    /// Starts `grid[SECOND_BROKER]`, with the certificate and the configuration of the first.
+    pub fn twin_broker(&mut self) {
+        let twin = Server::on_free_port(&self.directory, SECOND_BROKER);
+        fs::copy(self[BROKER].credential_file(), twin.credential_file()).unwrap();
+        let config = fs::read_to_string(self[BROKER].config_file()).unwrap();
+        let config = config.replace(&self[BROKER].url.authority(), &twin.url.authority());
+        fs::write(twin.config_file(), config).unwrap();
+        self.servers.insert(SECOND_BROKER.into(), twin);
+        self.start(SECOND_BROKER);
+    }
+
     fn found(&mut self, name: &str, config: &str, host: Option<Host>) {
         let server = match host {
             Some(host) => Server::on_host(&self.directory, name, host),

@@ -1,26 +1,17 @@
 //! What servers rely on: formats, epochs and whole commits.
 
-#![allow(clippy::unwrap_used)]
-
-use std::path::Path;
-
 use downbeat_schemas::Moment;
-use downbeat_store::{Change, JobRow, Record, Store, StoreError};
+use downbeat_store::{Change, Database, JobRow, Record, Store, StoreError};
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{ConnectOptions, SqliteConnection};
+use sqlx::{ConnectOptions, Connection, PgConnection, SqliteConnection};
 
-async fn open(directory: &Path, id_if_new: &str) -> Result<Store, StoreError> {
-    Store::open(directory, id_if_new.parse().unwrap()).await
-}
+use crate::databases::{Postgres, on_both};
+use crate::{note, notes};
 
-fn note(text: &str) -> Change {
-    Change::Note { topic: "test", name: text.into(), record: Record::of(&text).unwrap() }
-}
+on_both!(a_deposed_writer_fails_and_its_successor_has_what_it_wrote, a_commit_is_all_or_nothing);
 
-async fn notes(store: &Store) -> Vec<String> {
-    let mut notes: Vec<String> = store.notes("test").await.unwrap();
-    notes.sort();
-    notes
+async fn open(database: &Database, id_if_new: &str) -> Result<Store, StoreError> {
+    Store::seize(database, id_if_new.parse().unwrap()).await
 }
 
 /// All have the same owner and id, so a store takes only one.
@@ -45,23 +36,22 @@ async fn format(database: &mut SqliteConnection) -> i64 {
 #[tokio::test]
 async fn a_newer_format_is_refused_and_left_as_it_is() {
     let directory = tempfile::tempdir().unwrap();
-    let store = open(directory.path(), "first-id").await.unwrap();
+    let place = Database::sqlite(directory.path()).unwrap();
+    let store = open(&place, "first-id").await.unwrap();
     let file = SqliteConnectOptions::new().filename(directory.path().join("downbeat.db"));
     let mut database = file.connect().await.unwrap();
     sqlx::raw_sql("PRAGMA user_version = 999").execute(&mut database).await.unwrap();
 
-    let refusal = open(directory.path(), "first-id").await.err();
+    let refusal = open(&place, "first-id").await.err();
     assert!(matches!(refusal, Some(StoreError::TooNew { found: 999, .. })), "{refusal:?}");
     assert_eq!(format(&mut database).await, 999);
     store.commit(&[note("not deposed")]).await.unwrap();
 }
 
-#[tokio::test]
-async fn a_deposed_writer_fails_and_its_successor_has_what_it_wrote() {
-    let directory = tempfile::tempdir().unwrap();
-    let old = open(directory.path(), "first-id").await.unwrap();
+async fn a_deposed_writer_fails_and_its_successor_has_what_it_wrote(place: Database) {
+    let old = open(&place, "first-id").await.unwrap();
     old.commit(&[note("before")]).await.unwrap();
-    let new = open(directory.path(), "second-id").await.unwrap();
+    let new = open(&place, "second-id").await.unwrap();
     assert_eq!(new.epoch().store, old.epoch().store);
     assert!(new.epoch().number > old.epoch().number);
 
@@ -70,10 +60,8 @@ async fn a_deposed_writer_fails_and_its_successor_has_what_it_wrote() {
     assert_eq!(notes(&new).await, ["after", "before"]);
 }
 
-#[tokio::test]
-async fn a_commit_is_all_or_nothing() {
-    let directory = tempfile::tempdir().unwrap();
-    let store = open(directory.path(), "first-id").await.unwrap();
+async fn a_commit_is_all_or_nothing(place: Database) {
+    let store = open(&place, "first-id").await.unwrap();
     let clash = [note("early"), job("ticket-one"), job("ticket-two"), note("late")];
     store.commit(&clash).await.unwrap_err();
     assert_eq!(notes(&store).await, [""; 0]);
@@ -82,4 +70,16 @@ async fn a_commit_is_all_or_nothing() {
     assert_eq!(notes(&store).await, ["next"]);
     let kept = store.job(&"/CN=User".parse().unwrap(), &"the-one-id".parse().unwrap()).await;
     assert_eq!(kept.unwrap(), Some("ticket-two".to_owned()));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn real_postgres_refuses_a_newer_format() {
+    let server = Postgres::new();
+    let store = open(&server.database(), "first-id").await.unwrap();
+    let mut admin = PgConnection::connect(&server.url()).await.unwrap();
+    sqlx::raw_sql("COMMENT ON TABLE store IS '999'").execute(&mut admin).await.unwrap();
+    let refusal = open(&server.database(), "first-id").await.err();
+    assert!(matches!(refusal, Some(StoreError::TooNew { found: 999, .. })), "{refusal:?}");
+    store.commit(&[note("not deposed")]).await.unwrap();
 }

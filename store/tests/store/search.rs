@@ -1,9 +1,9 @@
 //! Every kind of search finds what a plain filter over all jobs would.
 
-#![allow(clippy::unwrap_used)]
-
 use downbeat_schemas::{JobState, Labels, Moment, Subject};
-use downbeat_store::{Change, JobRow, Record, Search, Store, Tag, TagRow};
+use downbeat_store::{Change, Database, JobRow, Record, Search, Tag, TagRow};
+
+crate::databases::on_both!(each_combination_of_filters_agrees_with_a_scan);
 
 const JOBS: i64 = 120;
 const STATES: [JobState; 4] =
@@ -36,10 +36,8 @@ fn rows(owner: &Subject, number: i64, state: JobState) -> impl Iterator<Item = C
     tags(Some(number), Some(number)).into_iter().map(tag).chain([job])
 }
 
-#[tokio::test]
-async fn each_combination_of_filters_agrees_with_a_scan() {
-    let directory = tempfile::tempdir().unwrap();
-    let store = Store::open(directory.path(), "the-store".parse().unwrap()).await.unwrap();
+async fn each_combination_of_filters_agrees_with_a_scan(database: Database) {
+    let store = crate::open(&database).await;
     let owners: [Subject; 2] = ["/CN=User", "/CN=Another"].map(|it| it.parse().unwrap());
     for owner in &owners {
         let lives = (1..=JOBS).flat_map(|it| [(it, JobState::Waiting), (it, state(it))]);

@@ -1,0 +1,96 @@
+//! A broker that does not plan hands each connection to the one that does. TLS stays between the
+//! client and the planner, so nobody has to vouch for the caller.
+
+use std::convert::Infallible;
+use std::io;
+use std::time::Duration;
+
+use downbeat_schemas::Ticket;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::listener::{TLS_HANDSHAKE_RECORD, pause_after};
+use super::{Guest, Server};
+use crate::dial::tune;
+
+/// Longer than a takeover, and shorter than a client's patience.
+const PATIENCE: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_millis(100);
+const BUFFER: usize = 32 << 10;
+
+/// The planner's run and its `host:port`, if there is one.
+pub type Planner = Option<(Ticket, String)>;
+
+impl Server {
+    /// Connections outlast this call, until the planner changes or the sender is dropped.
+    pub async fn forward(&self, planner: watch::Receiver<Planner>) -> Infallible {
+        loop {
+            match self.listener.accept().await {
+                Ok((tcp, from)) => {
+                    let guest = self.lobby.enter(from.ip().into());
+                    tokio::spawn(hand_on(tcp, guest, planner.clone()));
+                }
+                Err(error) => pause_after(error).await,
+            }
+        }
+    }
+}
+
+async fn hand_on(
+    mut client: TcpStream,
+    guest: Guest,
+    mut planner: watch::Receiver<Planner>,
+) -> io::Result<()> {
+    tune(&client)?;
+    let introduction = async { introduce(&greeting(&mut client).await?, &mut planner).await };
+    let mut server = tokio::select! {
+        server = timeout(PATIENCE, introduction) => server??,
+        evicted = guest.eviction() => return Err(evicted),
+    };
+    drop(guest);
+    tokio::select! {
+        copied = copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER, BUFFER) => copied.map(drop),
+        _ = planner.changed() => Ok(()),
+    }
+}
+
+/// The first record of TLS. Plain HTTP is not passed on, since it might pass for a local caller's.
+async fn greeting(client: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut header = [0; 5];
+    client.read_exact(&mut header).await?;
+    let [TLS_HANDSHAKE_RECORD, _, _, high, low] = header else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    let mut body = vec![0; u16::from_be_bytes([high, low]).into()];
+    client.read_exact(&mut body).await?;
+    Ok([&header[..], &body].concat())
+}
+
+/// Repeats the greeting until a planner answers, so that a client need not notice a takeover.
+async fn introduce(
+    greeting: &[u8],
+    planner: &mut watch::Receiver<Planner>,
+) -> io::Result<TcpStream> {
+    loop {
+        let address = planner.borrow_and_update().clone();
+        let attempt = async {
+            let (_, address) = address.ok_or(io::ErrorKind::NotConnected)?;
+            let mut server = TcpStream::connect(address).await?;
+            tune(&server)?;
+            server.write_all(greeting).await?;
+            match server.peek(&mut [0]).await? {
+                0 => Err(io::Error::from(io::ErrorKind::UnexpectedEof)),
+                _ => Ok(server),
+            }
+        };
+        tokio::select! {
+            server = attempt => match server {
+                Ok(server) => return Ok(server),
+                Err(_) => sleep(RETRY).await,
+            },
+            changed = planner.changed() => changed.map_err(io::Error::other)?,
+        }
+    }
+}

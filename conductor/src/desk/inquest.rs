@@ -1,0 +1,237 @@
+//! After a restore from a backup, unfinished jobs are held until their sites have said what became
+//! of them. Any of them may have run since the backup was taken.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use downbeat_api::ApiError;
+use downbeat_coalloc::job::{Action, Event, Heard, Order, Testimony};
+use downbeat_schemas::link::{Instruction, Report, ToSite, Trace};
+use downbeat_schemas::{
+    Blob, Control, JobId, JobState, Moment, Output, SiteName, StepName, Stream, Subject, Ticket,
+};
+use downbeat_store::{Change, RESTORED, StoreError};
+
+use super::Desk;
+
+const JOBS_PER_QUESTION: usize = 256;
+const GAP: &str = "downbeat: the server was restored from a backup; output may be missing here\n";
+
+type Name = (Subject, JobId);
+
+#[derive(Default)]
+pub(super) struct Inquest {
+    open: HashMap<Name, Doubt>,
+    /// Reports that came meanwhile.
+    deferred: HashMap<Ticket, Vec<Heard>>,
+}
+
+/// About a job that a user submitted, with its children.
+#[derive(Default)]
+struct Doubt {
+    tickets: Vec<Ticket>,
+    awaited: BTreeSet<SiteName>,
+    traces: Vec<Testimony>,
+}
+
+impl Desk {
+    /// Before any job is adopted. The doubt is stored with each job, so it outlasts a restart.
+    pub(super) async fn is_newly_restored(&mut self) -> Result<bool, StoreError> {
+        let is_restored = !self.store.notes::<()>(RESTORED).await?.is_empty();
+        let done = Change::NoteRemoved { topic: RESTORED, name: RESTORED.into() };
+        self.round.changes.extend(is_restored.then_some(done));
+        Ok(is_restored)
+    }
+
+    /// When all jobs have been loaded.
+    pub(super) fn open_inquest(&mut self) {
+        for (ticket, entry) in self.jobs.iter().filter(|(_, it)| it.record.job.is_in_doubt()) {
+            let (job, whole) = (&entry.record.job, &entry.signed.description);
+            let doubt = self.inquest.open.entry((job.owner.clone(), job.id.clone())).or_default();
+            let may_run_at = |site: &&SiteName| {
+                let mut shapes = whole.steps.iter().map(|step| &step.description).chain([whole]);
+                shapes.any(|it| it.subjobs.iter().any(|subjob| it.allows(subjob, site)))
+            };
+            let sites = entry.signed.sites.keys().filter(may_run_at).chain(job.sites());
+            doubt.awaited.extend(sites.filter(|it| self.sites.contains_key(*it)).cloned());
+            doubt.tickets.push(ticket.clone());
+            self.round.changed_jobs.insert(ticket.clone());
+        }
+        let unasked = self.inquest.open.iter().filter(|(_, doubt)| doubt.awaited.is_empty());
+        for name in unasked.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.close_case(&name);
+        }
+    }
+
+    pub(super) fn question(&mut self, site: &SiteName) {
+        let Some(Ok(link)) = self.sites.get(site).map(|site| &site.link) else { return };
+        let mut names = vec![];
+        for (name, doubt) in self.inquest.open.iter_mut().filter(|it| it.1.awaited.contains(site)) {
+            doubt.traces.retain(|(witness, _)| witness != site);
+            names.push(name.clone());
+        }
+        for jobs in names.chunks(JOBS_PER_QUESTION) {
+            link.sender.send(ToSite::Recount { jobs: jobs.into() });
+        }
+    }
+
+    pub(super) fn take_trace(&mut self, site: &SiteName, trace: Trace) {
+        let doubt = self.inquest.open.get_mut(&(trace.owner.clone(), trace.job.clone()));
+        if let Some(doubt) = doubt.filter(|it| it.awaited.contains(site)) {
+            doubt.traces.push((site.clone(), trace));
+        }
+    }
+
+    /// A site that was `restored` itself cannot vouch for the jobs from before.
+    pub(super) fn take_recount(
+        &mut self,
+        site: &SiteName,
+        jobs: &[Name],
+        restored: Option<Moment>,
+    ) {
+        for name in jobs {
+            let root = self.tickets.get(name).and_then(|ticket| self.jobs.get(ticket));
+            let Some(doubt) = self.inquest.open.get_mut(name) else { continue };
+            let has_run = doubt.traces.iter().any(|(_, trace)| trace.is_used);
+            let is_vouched_for = root.is_none_or(|root| {
+                restored < Some(root.record.job.submitted)
+                    || (has_run && !root.signed.description.is_workflow())
+            });
+            if is_vouched_for && doubt.awaited.remove(site) && doubt.awaited.is_empty() {
+                self.close_case(name);
+            }
+        }
+    }
+
+    /// Gives the report back, unless it has to wait. An unknown ticket may be that of a step which
+    /// was begun after the backup.
+    pub(super) fn defer(&mut self, ticket: &Ticket, heard: Heard) -> Option<Heard> {
+        if self.inquest.open.is_empty()
+            || self.jobs.get(ticket).is_some_and(|it| !it.record.job.is_in_doubt())
+        {
+            return Some(heard);
+        }
+        match heard.report {
+            Report::Output(output) => self.print_if_known(ticket, output),
+            Report::Started | Report::Used(_) | Report::Results(_) | Report::Ended(_) => {
+                self.inquest.deferred.entry(ticket.clone()).or_default().push(heard);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    pub(super) fn why_in_doubt(&self, ticket: &Ticket) -> Option<String> {
+        let job = Some(&self.jobs.get(ticket)?.record.job).filter(|job| job.is_in_doubt())?;
+        let doubt = self.inquest.open.get(&(job.owner.clone(), job.id.clone()))?;
+        let sites: Vec<&str> = doubt.awaited.iter().map(SiteName::as_str).collect();
+        Some(format!(
+            "the server was restored from a backup, and waits for {} to say whether the job has \
+             run since; `downbeat release` goes on without that, and may run it again",
+            sites.join(", ")
+        ))
+    }
+
+    /// Its owner may end the doubt about a job, by releasing or cancelling it, and do nothing else.
+    pub(super) fn get_past_doubt(
+        &mut self,
+        ticket: &Ticket,
+        what: Option<Control>,
+    ) -> Result<(), ApiError> {
+        let Some((why, entry)) = self.why_in_doubt(ticket).zip(self.jobs.get(ticket)) else {
+            return Ok(());
+        };
+        if !matches!(what, Some(Control::Release | Control::Cancel)) {
+            return Err(ApiError::Conflict(why));
+        }
+        self.close_case(&(entry.record.job.owner.clone(), entry.record.job.id.clone()));
+        Ok(())
+    }
+
+    fn close_case(&mut self, name: &Name) {
+        let Some(Doubt { tickets, mut traces, .. }) = self.inquest.open.remove(name) else {
+            return;
+        };
+        for ticket in &tickets {
+            self.catch_up(ticket, &traces);
+        }
+        traces.retain(|(_, it)| !tickets.contains(&it.placement.ticket));
+        self.stop_strays(traces.iter().filter(|(_, it)| !it.is_used));
+        let Some(root) = self.tickets.get(name).cloned() else { return };
+        let Some((workflow, signed, _)) = self.workflow(&root) else { return };
+        let steps = signed.description.steps.iter().enumerate();
+        let ahead = steps.filter(|(step, _)| !workflow.has_done(*step)).map(|(_, it)| &it.name);
+        let ahead: HashSet<&StepName> = ahead.collect();
+        traces.retain(|(_, it)| it.step.as_ref().is_some_and(|step| ahead.contains(step)));
+        self.jobs.entry(root).and_modify(|root| root.record.traces = traces);
+    }
+
+    fn stop_strays<'a>(&mut self, traces: impl Iterator<Item = &'a Testimony>) {
+        let stop = |(site, trace): &Testimony| Action {
+            site: site.clone(),
+            placement: trace.placement.clone(),
+            order: Order::Other(Instruction::Stop),
+        };
+        self.round.actions.extend(traces.filter(|(_, it)| it.ended.is_none()).map(stop));
+    }
+
+    /// The ticket under which a step ran after the backup, if it did, and the traces of that step.
+    pub(super) fn traces_of_step(
+        &mut self,
+        root: &Ticket,
+        step: &StepName,
+    ) -> (Option<Ticket>, Vec<Testimony>) {
+        let Some(root) = self.jobs.get_mut(root) else { return Default::default() };
+        let is_of_step = |(_, it): &mut Testimony| it.step.as_ref() == Some(step);
+        let traces: Vec<Testimony> = root.record.traces.extract_if(.., is_of_step).collect();
+        let used = traces.iter().map(|(_, it)| it).filter(|it| it.is_used);
+        let last = used.max_by_key(|it| it.attempt).map(|it| it.placement.ticket.clone());
+        (last, traces)
+    }
+
+    /// `traces` may be of its whole family.
+    pub(super) fn catch_up(&mut self, ticket: &Ticket, traces: &[Testimony]) -> Option<()> {
+        let entry = self.jobs.get_mut(ticket)?;
+        let own = traces.iter().filter(|(_, it)| it.placement.ticket == *ticket);
+        let own: Vec<Testimony> = own.cloned().collect();
+        let step = entry.record.kin.as_ref().and_then(|kin| kin.step.clone());
+        let of_step = || traces.iter().filter(|(_, it)| it.step == step);
+        let has_run = of_step().any(|(_, it)| it.is_used);
+        let (is_array, is_parent) =
+            (entry.signed.description.array.is_some(), entry.family.is_some());
+        let actions = entry.record.job.catch_up(&own, Moment::now());
+        self.changed(ticket, actions);
+        if is_array && has_run {
+            self.forfeit_array(ticket);
+            self.stop_strays(of_step());
+        } else if is_parent {
+            self.rouse(ticket);
+        } else if has_run {
+            let data = Blob(GAP.into());
+            self.print_if_known(ticket, Output { rank: 0, stream: Stream::Stderr, data });
+        }
+        for heard in self.inquest.deferred.remove(ticket).into_iter().flatten() {
+            self.take_report(ticket.clone(), heard);
+        }
+        let sites: BTreeSet<SiteName> =
+            self.jobs.get(ticket)?.record.job.sites().cloned().collect();
+        sites.into_iter().for_each(|site| self.step(ticket, Event::LinkUp(site)));
+        Some(())
+    }
+
+    /// Sites know which tasks they were given, but not how each ended.
+    fn forfeit_array(&mut self, array: &Ticket) {
+        for child in self.children_of(array) {
+            self.catch_up(&child, &[]);
+            self.control(&child, Control::Cancel);
+        }
+        let reason = "the server was restored from a backup, and cannot tell which tasks ran since";
+        let (state, reason) = (JobState::Lost, Some(reason.into()));
+        self.step(array, Event::Concluded { state, reason, exit_code: None });
+    }
+
+    fn print_if_known(&mut self, ticket: &Ticket, output: Output) {
+        if let Some(attempt) = self.jobs.get(ticket).map(|it| it.record.job.attempt()) {
+            self.print(ticket, attempt, output);
+        }
+    }
+}

@@ -1,0 +1,60 @@
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+
+use super::{Item, Medium};
+use crate::piece::FULL;
+use crate::read_piece;
+
+pub(super) struct Disk;
+
+impl Medium for Disk {
+    fn read(&self, file: &Path) -> io::Result<Bytes> {
+        let opened = File::open(file)?;
+        match opened.metadata()?.len() {
+            size @ ..=FULL => read_piece(opened, size),
+            _ => fs::read(file).map(Bytes::from),
+        }
+    }
+
+    fn write(&self, file: &Path, bytes: Bytes, drafts: &Path, is_durable: bool) -> io::Result<()> {
+        let mut draft = tempfile::NamedTempFile::new_in(drafts)?;
+        draft.write_all(&bytes)?;
+        if is_durable {
+            draft.as_file().sync_data()?;
+        }
+        Ok(draft.persist(file).map(drop)?)
+    }
+
+    fn touch(&self, file: &Path) -> io::Result<bool> {
+        Ok(File::open(file).and_then(|it| it.set_modified(SystemTime::now())).is_ok())
+    }
+
+    fn remove(&self, file: &Path) -> io::Result<()> {
+        fs::remove_file(file)
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<Item>> {
+        let item = |entry: fs::DirEntry| {
+            let metadata = entry.metadata().ok()?;
+            let file = metadata.is_file().then_some((metadata.len(), metadata.modified().ok()?));
+            Some(Item { name: entry.file_name().into_string().ok()?, file })
+        };
+        match fs::read_dir(directory) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(vec![]),
+            entries => entries?.filter_map(|entry| entry.map(item).transpose()).collect(),
+        }
+    }
+
+    fn create(&self, directory: &Path) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)
+    }
+
+    fn settle(&self, directory: &Path) -> io::Result<()> {
+        File::open(directory)?.sync_all()
+    }
+}
