@@ -156,9 +156,8 @@ struct Place {
 
 impl Place {
     fn of(text: &str, offset: usize) -> Self {
-        let before = text.get(..offset).unwrap_or(text);
-        let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
-        Self { line: before.matches('\n').count() + 1, column }
+        let (line, column) = jobfile::position(text, offset);
+        Self { line, column }
     }
 }
 

@@ -31,7 +31,7 @@ pub use live::{Exchange, LiveLink, LiveSource, OutOfStep};
 pub use reload::{ConfigFile, Reloadable, Reloaded};
 pub use server::{
     AgentListener, FerryHost, Guest, HostCredential, Hosts, HttpSettings, Identity, LinkHost,
-    Server, StartError, TunnelHost, descriptor_limit,
+    Server, StartError, TunnelHost, descriptor_limit, require_scope, upload_stream,
 };
 pub use server::{Busy, Traffic, monitor_standby, serve_monitor};
 pub use server::{Invitation, Pages, PortalLink, Rates, Recheck, Unencrypted};

@@ -130,6 +130,7 @@ impl Gatekeeper {
                 store: store.clone(),
                 conductor: conductor.clone(),
                 workers,
+                rates: config.http.rates(),
                 managers: Default::default(),
             };
             server = server.with_side_door(door.open().await?);

@@ -40,6 +40,11 @@ fn format_1() {
     assert_eq!(job("done").succeeds().subjobs.len(), 2);
     assert_eq!(job("done").logs(), "kept\nkept\n");
     assert_eq!(job("failed").fails(&["exited with code 3"]).exit_code, Some(3));
+    let tasks = job("array").fails(&[]).array.unwrap();
+    assert_eq!((tasks.done, tasks.failed), (2, 1));
+    assert_eq!(job("workflow").logs(), "a\na\n");
+    let labelled = grid.user.downbeat(&["status", "--json", "--label", "kept=yes"]).json();
+    assert_eq!(labelled[0]["name"], "done");
     assert_eq!(job("held").status().state, JobState::Held);
     // Its processes were on another machine, and its site must still see it to an end.
     job("running").reaches(JobState::Lost);

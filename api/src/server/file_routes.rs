@@ -141,13 +141,18 @@ impl FromRequest<Api> for Upload {
         if request.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != BYTES) {
             return Err(ApiError::Invalid(format!("send `Content-Type: {BYTES}`")));
         }
-        let next = |mut body: axum::body::BodyDataStream| async move {
-            let bytes = timeout(SILENCE, body.try_next()).await.ok().and_then(Result::ok);
-            let bytes = bytes.ok_or_else(|| ApiError::Retry("the upload was cut short".into()))?;
-            Ok(bytes.map(|bytes| (bytes, body)))
-        };
-        Ok(Self(stream::try_unfold(request.into_body().into_data_stream(), next).boxed()))
+        Ok(Self(upload_stream(request.into_body())))
     }
+}
+
+/// A body of any length, which fails if it falls silent.
+pub fn upload_stream(body: axum::body::Body) -> ByteStream {
+    let next = |mut body: axum::body::BodyDataStream| async move {
+        let bytes = timeout(SILENCE, body.try_next()).await.ok().and_then(Result::ok);
+        let bytes = bytes.ok_or_else(|| ApiError::Retry("the upload was cut short".into()))?;
+        Ok(bytes.map(|bytes| (bytes, body)))
+    };
+    stream::try_unfold(body.into_data_stream(), next).boxed()
 }
 
 impl Describe for Upload {

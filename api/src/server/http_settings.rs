@@ -45,7 +45,7 @@ impl HttpSettings {
             .max_age(Duration::from_secs(600))
     }
 
-    pub(super) fn rates(&self) -> Rates {
+    pub fn rates(&self) -> Rates {
         let limiter = RateLimiter::keyed(Quota::per_second(self.requests_per_second));
         Rates { limit: self.requests_per_second, counts: Arc::new((limiter, AtomicU32::new(0))) }
     }

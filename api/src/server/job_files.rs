@@ -84,9 +84,7 @@ impl FromRequest<Api> for Sent {
 }
 
 fn located(text: &str, Problem { message, span }: Problem) -> ApiError {
-    let before = text.get(..span.start).unwrap_or_default();
-    let line = before.matches('\n').count() + 1;
-    let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
+    let (line, column) = jobfile::position(text, span.start);
     ApiError::Invalid(format!("the job file, line {line}, column {column}: {message}"))
 }
 

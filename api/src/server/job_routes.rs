@@ -89,7 +89,7 @@ async fn control(
     Named(job): Named<String>,
     Payload(what): Payload<Control>,
 ) -> Answer<JobStatus> {
-    scopes::require(&caller, Scope::to(what))?;
+    scopes::require_scope(&caller, Scope::to(what))?;
     api.jobs.control(&caller, &job, what).await.map(Json)
 }
 

@@ -30,6 +30,7 @@ use std::path::PathBuf;
 
 pub use agent_socket::AgentListener;
 pub use caller::Identity;
+pub use file_routes::upload_stream;
 pub use forwarding::Planner;
 pub use host::HostCredential;
 pub use http_settings::{HttpSettings, Rates};
@@ -37,6 +38,7 @@ pub use listener::{Server, descriptor_limit};
 pub use lobby::Guest;
 pub use monitor::{monitor_standby, serve_monitor};
 pub use pages::{Invitation, Pages, PortalLink, Recheck, Unencrypted};
+pub use scopes::require_scope;
 pub use side_door::{SideDoor, Visit};
 pub use traffic::{Busy, Traffic};
 pub use upgrades::{FerryHost, Hosts, LinkHost, TunnelHost};

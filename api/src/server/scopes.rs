@@ -38,12 +38,12 @@ pub(super) fn check(caller: &Peer, method: &Method, path: &str) -> Result<(), Ap
         Need::AnyOf(scopes) if !scopes.iter().any(|it| caller.scopes.has(*it)) => {
             Err(lacking(caller, scopes))
         }
-        Need::AllOf(scopes) => scopes.iter().try_for_each(|it| require(caller, *it)),
+        Need::AllOf(scopes) => scopes.iter().try_for_each(|it| require_scope(caller, *it)),
         Need::AnyOf(_) | Need::Nothing => Ok(()),
     }
 }
 
-pub(super) fn require(caller: &Peer, scope: Scope) -> Result<(), ApiError> {
+pub fn require_scope(caller: &Peer, scope: Scope) -> Result<(), ApiError> {
     if caller.scopes.has(scope) { Ok(()) } else { Err(lacking(caller, &[scope])) }
 }
 

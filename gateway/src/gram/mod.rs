@@ -48,6 +48,7 @@ pub(crate) struct Door {
     pub store: Store,
     pub conductor: Conductor,
     pub workers: Arc<Workers>,
+    pub rates: downbeat_api::Rates,
     pub managers: Managers,
 }
 

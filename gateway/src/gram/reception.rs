@@ -82,6 +82,7 @@ impl Door {
             let why = Rejection::LimitedProxy { subject: peer.subject };
             return Err(Code::AUTHENTICATION.because(why));
         }
+        self.rates.count(&peer.subject).map_err(|why| Code::UNREACHABLE.because(why))?;
         let account = self.gate.admit_user(&peer.subject, &peer.groups);
         let account = account.map_err(|why| Code::AUTHENTICATION.because(why))?;
         let Answer::Home(home) = self.send(account.as_deref(), Errand::Survey).await? else {

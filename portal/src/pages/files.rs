@@ -83,7 +83,7 @@ pub(super) async fn upload(
     body: Body,
 ) -> Answer<Json<InputFile>> {
     visitor.needs(Scope::Create)?;
-    let bytes = body.into_data_stream().map_err(|why| ApiError::Retry(why.to_string())).boxed();
+    let bytes = downbeat_api::upload_stream(body);
     Ok(Json(visitor.api().files().store(&visitor.user, name, true, bytes).await?))
 }
 

@@ -31,9 +31,7 @@ impl Visitor {
 
     /// A session can do no more than the token that asked for its link.
     pub fn needs(&self, scope: Scope) -> Result<(), ApiError> {
-        self.user.scopes.has(scope).then_some(()).ok_or_else(|| {
-            ApiError::Forbidden(format!("you signed in with a token that lacks `{}`", scope.name()))
-        })
+        downbeat_api::require_scope(&self.user, scope)
     }
 
     pub fn show(&self, page: Page, content: Markup) -> Html<String> {

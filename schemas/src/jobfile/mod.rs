@@ -38,6 +38,12 @@ pub struct Problem {
     pub span: Range<usize>,
 }
 
+/// The line and the column, from 1, of the byte at `offset`.
+pub fn position(text: &str, offset: usize) -> (usize, usize) {
+    let before = text.get(..offset).unwrap_or(text);
+    (before.matches('\n').count() + 1, before.chars().rev().take_while(|c| *c != '\n').count() + 1)
+}
+
 type Read<T> = Result<T, Problem>;
 
 /// A valid job, whose reservation and sites the server has yet to find. It serializes as a job file.

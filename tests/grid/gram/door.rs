@@ -99,6 +99,21 @@ fn files_are_staged_in_and_out_of_a_scratch_directory() {
 }
 
 #[test]
+fn a_file_that_cannot_be_delivered_is_not_cleaned_up() {
+    let (grid, client, listener) = north();
+    let (stranger, base) = (Listener::of(&grid.certify("Stranger")), grid.user.home.join("base"));
+    fs::create_dir(&base).unwrap();
+    let (work, url) = (shell("echo costly > result"), &stranger.url);
+    let rsl = format!(
+        "{work}(scratch_dir={base:?})(directory=$(SCRATCH_DIRECTORY))(file_stage_out=(result '{url}/x'))"
+    );
+    client.start(&rsl, &listener);
+    assert!(matches!(listener.rest().pop(), Some(Heard::State(state, _)) if state == Failed as u8));
+    let scratch = fs::read_dir(base).unwrap().next().unwrap().unwrap().path();
+    assert_eq!(fs::read_to_string(scratch.join("result")).unwrap(), "costly\n");
+}
+
+#[test]
 fn contacts_callbacks_commits_and_proxies_survive_restarts() {
     let (mut grid, client, listener) = north();
     let (gate, ran) = (grid.gate(), grid.trace());

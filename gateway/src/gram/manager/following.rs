@@ -68,6 +68,10 @@ impl Manager {
             self.enter(State::StageOut).await;
             staged = staged.and(self.insist(vec![chore]).await.map(drop));
         }
+        if staged.is_err() {
+            // What could not be delivered may be the only copy.
+            self.change(|record| record.plan.clean_up.clear());
+        }
         staged
     }
 

@@ -139,7 +139,7 @@ impl Fault {
         let rest = rest.lines().next().unwrap_or_default();
         let (mistake, after) = rest.split_at_checked(span.len()).unwrap_or((rest, ""));
         let start = before.rsplit('\n').next().unwrap_or_default();
-        let (line, column) = (before.matches('\n').count() + 1, start.chars().count() + 1);
+        let (line, column) = jobfile::position(text, span.start);
         let start: String = start.chars().skip(column.saturating_sub(CONTEXT)).collect();
         html! {
             p.notice data-state="failed" {
