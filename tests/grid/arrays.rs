@@ -374,3 +374,15 @@ fn on_real_slurm_ten_thousand_tasks_cost_at_most_twenty_batch_jobs() {
     assert!((1..=20).contains(&submitted), "{submitted} batch jobs");
     cluster.becomes_empty();
 }
+
+#[test]
+fn an_output_with_brackets_in_its_name_comes_back_from_every_task() {
+    let grid = Grid::of([Site::fork("north", 1)]);
+    let command = "echo $DOWNBEAT_TASK > 'r[1].txt'";
+    let job =
+        grid.user.submit(json!({"array": "1-3", "command": command, "outputs": ["r[1].txt"]}));
+    job.succeeds();
+    job.command(&["get", "--to", "got"]).exits(0);
+    let all = crate::manual::shell(&grid.user, "find got -name 'r*.txt' -exec cat {} + | sort");
+    assert_eq!(all, "1\n2\n3\n");
+}
