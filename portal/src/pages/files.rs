@@ -12,11 +12,11 @@ use axum::http::header::{
     CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_SECURITY_POLICY, CONTENT_TYPE,
 };
 use axum::response::{IntoResponse, Response};
-use downbeat_api::{ApiError, FileChoice, FileInfo, FileQuery, Follow};
+use downbeat_api::{FileChoice, FileInfo, FileQuery, Follow};
 use downbeat_identity::Scope;
 use downbeat_schemas::files::{FilePath, InputFile};
 use downbeat_schemas::{JobStatus, Moment, Stream, Update};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::StreamExt;
 use maud::{Markup, html};
 use serde::Deserialize;
 
