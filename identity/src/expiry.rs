@@ -61,3 +61,24 @@ impl Expiry {
         Some(format!("{what} {} {when}: {remedy}", self.file.display()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Authority;
+
+    #[test]
+    fn a_ca_and_its_crl_are_warned_of_only_near_their_ends() {
+        let directory = tempfile::tempdir().unwrap();
+        Authority::create(&"/CN=CA".parse().unwrap()).unwrap().install(directory.path()).unwrap();
+        let mut found = Expiry::all_in(directory.path());
+        found.sort_by_key(|it| it.kind);
+        assert_eq!(Vec::from_iter(found.iter().map(|it| it.kind)), ["ca", "crl"]);
+        for expiry in found {
+            let days_ahead = |days: i64| expiry.warning(expiry.at - Span::from_hours(24 * days));
+            assert_eq!(days_ahead(31), None);
+            assert!(days_ahead(1).unwrap().contains("expires in 1d"));
+            assert!(days_ahead(-1).unwrap().contains("has expired"));
+        }
+    }
+}

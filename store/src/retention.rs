@@ -32,6 +32,7 @@ impl Forget {
                 "DELETE FROM output WHERE ticket = $1",
                 "DELETE FROM envelopes WHERE ticket = $1",
                 "DELETE FROM failed_tasks WHERE ticket = $1",
+                "DELETE FROM outbox WHERE name > $1 || '.' AND name < $1 || '/' AND due IS NULL",
                 "DELETE FROM children WHERE ticket = $1",
                 "DELETE FROM jobs WHERE ticket = $1",
             ]

@@ -132,7 +132,12 @@ impl Desk {
                 self.carry_out(parent, actions);
                 None
             }
-            None => refusal.or(Some("its sites are closed, or out of reach".into())),
+            None => refusal.or_else(|| {
+                let allowed = self.jobs.get(parent)?.signed.sites.keys();
+                let drains = allowed.filter_map(|name| self.sites.get(name)?.why_drained());
+                let why = "its sites are closed, or out of reach".to_owned();
+                Some(drains.fold(why, |why, drain| format!("{why}; {drain}")))
+            }),
         }
     }
 

@@ -34,12 +34,27 @@ fn a_drain_outlives_restarts_and_the_broker_plans_around_it() {
         running.open();
         assert!(says(why)(&pinned.status()), "{:?}", pinned.status());
         assert_says(pinned.command(&["explain"]).text(), why);
-        assert_eq!(array.status().started, None);
+        assert!(says(why)(&array.status()), "{:?}", array.status());
         admin(&grid, server, &["resume", "north"]).text();
         pinned.succeeds();
         array.succeeds();
         admin(&grid, server, &["resume", "north"]).is_refused("no such drain");
     }
+}
+
+#[test]
+fn a_queued_job_leaves_a_site_that_is_drained() {
+    let hidden = "adapter = 'fork'\ncores = 1\n[[disclose]]\nto = '*'\nlevel = 'static'";
+    let grid = Grid::of([Site::new("north", hidden), Site::fork("south", 1)]);
+    let _busy = grid.occupy_locally("north", 1);
+    admin(&grid, BROKER, &["drain", "south"]).text();
+    let job = grid.user.submit(json!({"command": "true"}));
+    job.parts_reach([SubjobState::Queued]);
+    admin(&grid, "north", &["drain"]).text();
+    let waiting = job.reaches(JobState::Waiting);
+    assert!(says("north is drained")(&waiting) && says("south is drained")(&waiting));
+    admin(&grid, BROKER, &["resume", "south"]).text();
+    assert_eq!(job.succeeds().subjobs[0].site.as_ref().unwrap().as_str(), "south");
 }
 
 #[test]
