@@ -29,6 +29,7 @@ use tokio_openssl::SslStream;
 use tower::Layer;
 
 use super::caller::PresentedChain;
+use super::extract::whole_body;
 use super::lobby::{Escorted, Guest, Lobby};
 use super::pages::{Pages, disregard_lent_certificate, unencrypted};
 use super::routes::router;
@@ -37,11 +38,12 @@ use super::upgrades::link_routes;
 use super::{AgentListener, HostCredential, Hosts, HttpSettings, StartError};
 use crate::dial::tune;
 use crate::error::problem;
-use crate::{JobApi, Tokens};
+use crate::{ApiError, JobApi, Tokens};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection may take to send a request's head, or stay idle.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+const SMALL_BODY: u64 = 64 << 10;
 const LARGEST_HEAD: usize = 64 << 10;
 /// Connections that have not authenticated yet.
 const LOBBY: usize = 16_384;
@@ -123,7 +125,8 @@ impl Server {
 
     /// Serves any routes over TLS, and `plain` without. It never returns.
     pub async fn accept(self, routes: Router, plain: Option<Router>) {
-        let routes = routes.layer(map_request(refuse_large_body));
+        let routes =
+            routes.layer(map_request(refuse_large_body)).layer(map_request(await_small_body));
         let routes = routes.layer(map_request(disregard_lent_certificate));
         loop {
             match self.listener.accept().await {
@@ -167,6 +170,17 @@ async fn refuse_large_body(request: Request) -> Result<Request, Response> {
     }
     let detail = format!("the request has {length} bytes; send at most {}", limits::MESSAGE);
     Err(([(CONNECTION, "close")], problem(StatusCode::PAYLOAD_TOO_LARGE, detail)).into_response())
+}
+
+/// An answer that comes before the body makes the connection close, which can cost the client that
+/// answer, or its next request.
+async fn await_small_body(request: Request) -> Result<Request, ApiError> {
+    if !request.body().size_hint().exact().is_some_and(|length| (1..=SMALL_BODY).contains(&length))
+    {
+        return Ok(request);
+    }
+    let (head, body) = request.into_parts();
+    Ok(Request::from_parts(head, whole_body(body).await?.into()))
 }
 
 async fn converse(

@@ -83,3 +83,13 @@ async fn an_oversized_head_or_body_is_refused_before_it_has_all_come() {
     let answer = ask(&mut server.handshake(None).await, &body).await;
     assert!(answer.starts_with("HTTP/1.1 413") && answer.contains("send at most 4"), "{answer}");
 }
+
+#[tokio::test]
+async fn a_connection_outlasts_a_request_whose_body_is_of_no_interest() {
+    let server = Fixture::with_lobby(8);
+    let mut user = server.handshake(Some(&server.credential)).await;
+    let head = format!("{HEAD}Content-Length: 2\r\nExpect: 100-continue\r\n\r\n");
+    assert!(ask(&mut user, &head).await.starts_with("HTTP/1.1 100"));
+    assert!(ask(&mut user, "{}").await.ends_with("served"));
+    assert!(ask(&mut user, &format!("{HEAD}\r\n")).await.ends_with("served"));
+}
