@@ -127,7 +127,9 @@ impl Desk {
                 let envelope = self.envelope(&job.ticket, job.revision()).await?;
                 let missing = || StoreError::Corrupt(format!("job {} has no envelope", job.id));
                 let envelope = envelope.ok_or_else(missing)?;
-                share.passed = self.passed_to(&job.ticket).unwrap_or_default();
+                let step = self.step_of(&job.ticket);
+                share.passed =
+                    step.map(|(workflow, step)| workflow.passed(step)).unwrap_or_default();
                 Instruction::Place(Placement { envelope, share })
             }
             Order::Other(Instruction::Start(mut grant)) => {

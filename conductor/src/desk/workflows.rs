@@ -55,12 +55,12 @@ impl Desk {
         }
     }
 
-    /// For a step, or for an allocation of one.
-    pub(super) fn passed_to(&self, ticket: &Ticket) -> Option<Vec<Passed>> {
+    /// The workflow and the number of a step, or of the step that an allocation serves.
+    pub(crate) fn step_of(&self, ticket: &Ticket) -> Option<(&Workflow, usize)> {
         let kin = self.jobs.get(ticket)?.record.kin.as_ref()?;
         match &self.jobs.get(&kin.parent)?.family.as_ref()?.machine {
-            Machine::Workflow(workflow) => Some(workflow.passed(kin.number as usize)),
-            Machine::Array => self.passed_to(&kin.parent),
+            Machine::Workflow(workflow) => Some((workflow, kin.number as usize)),
+            Machine::Array => self.step_of(&kin.parent),
         }
     }
 

@@ -43,7 +43,18 @@ impl Answerer<ToConductor> for Counter {
         | ToConductor::Passed { placement, .. }
         | ToConductor::Keep { placement, .. }) = &errand;
         let (site, subject, asked) = (self.site.clone(), self.subject.clone(), placement.clone());
-        let job = self.conductor.consult(move |desk| desk.job_placed(&asked, &site, &subject));
+        let producer = match &errand {
+            ToConductor::Passed { producer, .. } => Some(producer.clone()),
+            _ => None,
+        };
+        let job = self.conductor.consult(move |desk| {
+            // Holding one part of an owner's gives no access to the results of their others.
+            let is_drawn_on = |producer| {
+                desk.step_of(&asked.ticket)
+                    .is_some_and(|(workflow, step)| workflow.draws_on(step, &producer))
+            };
+            desk.job_placed(&asked, &site, &subject).filter(|_| producer.is_none_or(is_drawn_on))
+        });
         let unknown = || FileError::Missing("this site has no such part".into());
         let (owner, job) = job.await?.ok_or_else(unknown)?;
         let depot = self.conductor.settings.depot.clone();

@@ -21,6 +21,10 @@ impl Workflow {
         passed.collect()
     }
 
+    pub fn draws_on(&self, step: usize, producer: &PlacementId) -> bool {
+        self.handed(step).any(|(results, _)| results.receipt.placement == *producer)
+    }
+
     /// How many bytes of them lie at which site.
     pub(super) fn whereabouts(&self, step: usize) -> Vec<(SiteName, u64)> {
         let bytes = |(results, inputs): (&Results, Vec<FilePath>)| {
