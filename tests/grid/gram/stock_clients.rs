@@ -268,7 +268,7 @@ fn real_gram_clients_outlast_a_restart() {
 #[ignore = "needs the Globus clients and Slurm"]
 fn real_slurm_runs_gram_jobs_across_a_restart() {
     let cluster = Cluster::new(SLURM);
-    let mut grid = Cluster::grid(&[&cluster], [cluster.site("north", "")]);
+    let mut grid = Cluster::grid(&[&cluster], [cluster.site("north", "").with("gram = true")]);
     across_a_restart(&mut grid, "slurm");
     cluster.becomes_empty();
 }
