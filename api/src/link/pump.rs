@@ -19,6 +19,7 @@ use super::clock::Readings;
 
 const PING_EVERY: Duration = Duration::from_secs(5);
 const SILENCE: Duration = Duration::from_secs(20);
+const LINGER: Duration = Duration::from_secs(2);
 /// Pings sent back to back on a new link, since the first is slowed by the handshake.
 const OPENING_PINGS: u32 = 4;
 
@@ -64,6 +65,9 @@ impl Pump {
                 }
                 // The peer's last words may still be on their way.
                 tokio::time::sleep(SILENCE).await;
+            } else if self.remote.is_some() {
+                // Hanging up on its pings would reset the connection, and cost it our last words.
+                tokio::time::sleep(LINGER).await;
             }
             Ok(())
         };
