@@ -19,6 +19,7 @@ mod graph;
 mod login;
 mod logs;
 mod ls;
+mod man_pages;
 mod modify;
 mod plan;
 mod policy;
@@ -100,6 +101,8 @@ pub enum Command {
     #[command(hide = true)]
     Issuer(demo::issuer::Args),
     #[command(hide = true)]
+    ManPages(man_pages::Args),
+    #[command(hide = true)]
     Worker(worker::Args),
     #[command(hide = true)]
     Agent(agent::Args),
@@ -149,6 +152,7 @@ impl Command {
             Self::Issuer(args) => demo::issuer::run(args),
             Self::Ca(action) => ca::run(action),
             Self::Schema(args) => schema::run(args),
+            Self::ManPages(args) => man_pages::run(args),
             Self::Worker(args) => worker::run(args),
             Self::Simulate(args) => simulate::run(args),
             Self::Demo(args) => demo::run(args),
