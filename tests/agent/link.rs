@@ -3,7 +3,7 @@ use std::os::unix::fs::PermissionsExt;
 use downbeat_schemas::agent::{Entry, ToAgent, journal_path};
 use downbeat_schemas::{Ending, Outcome};
 
-use crate::gatekeeper::{AGENT, End, Site, exits_cleanly, grant};
+use crate::gatekeeper::{DOWNBEAT, End, Site, exits_cleanly, grant};
 
 #[tokio::test]
 async fn a_second_copy_finds_the_node_taken() {
@@ -22,7 +22,7 @@ async fn a_second_copy_finds_the_node_taken() {
 #[test]
 fn without_orders_the_job_is_over() {
     let empty = tempfile::tempdir().unwrap();
-    let run = std::process::Command::new(AGENT).arg(empty.path()).output().unwrap();
+    let run = std::process::Command::new(DOWNBEAT).arg("agent").arg(empty.path()).output().unwrap();
     assert!(run.status.success() && run.stderr.is_empty());
 }
 

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio::net::UnixListener;
 use tokio::process::Child;
 
-pub const AGENT: &str = env!("CARGO_BIN_EXE_agent-under-test");
+pub const DOWNBEAT: &str = env!("CARGO_BIN_EXE_downbeat");
 
 pub struct Site {
     directory: TempDir,
@@ -90,7 +90,9 @@ impl Site {
             hold: Span::from_secs(60),
             shell: "/bin/sh".into(),
             node_access: None,
-            peer_command: vec![AGENT.into(), directory.path().to_str().unwrap().into()],
+            peer_command: [DOWNBEAT, "agent", directory.path().to_str().unwrap()]
+                .map(Into::into)
+                .into(),
             slots: None,
             web: None,
             gatekeeper: Contact::Socket { path: path.clone(), address: "127.0.0.1".into() },
