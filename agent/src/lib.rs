@@ -27,6 +27,7 @@ mod world;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use downbeat_api::Stamped;
 use downbeat_schemas::agent::{ORDERS_FILE, Orders};
 
 use crate::journal::Journal;
@@ -74,7 +75,7 @@ fn try_run(invocation: &Invocation) -> io::Result<()> {
 /// `None` if the job is over, and its directory cleared.
 fn read_orders(directory: &Path) -> io::Result<Option<Orders>> {
     match std::fs::read(directory.join(ORDERS_FILE)) {
-        Ok(bytes) => Ok(Some(serde_json::from_slice(&bytes)?)),
+        Ok(bytes) => Ok(Some(Stamped::read(&bytes)?)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }

@@ -1,5 +1,6 @@
 //! Several addresses of one server, of which any will do.
 
+use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::select_ok;
 use openssl::ssl::SslContext;
+use serde::{Deserialize, Deserializer};
 use tokio::time::{sleep, timeout};
 
 use crate::dial::dial;
@@ -44,6 +46,24 @@ impl FromStr for Addresses {
     fn from_str(text: &str) -> Result<Self, BadUrl> {
         let urls = text.split(',').map(str::parse).collect::<Result<_, _>>()?;
         Ok(Self { urls, current: Arc::default() })
+    }
+}
+
+impl fmt::Display for Addresses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.urls.iter().map(ServerUrl::to_string).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl<'de> Deserialize<'de> for Addresses {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+impl PartialEq for Addresses {
+    fn eq(&self, other: &Self) -> bool {
+        self.urls == other.urls
     }
 }
 

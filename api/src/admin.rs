@@ -125,6 +125,8 @@ pub struct Overview {
     /// Those that admins ordered. The `bans` file may have more.
     pub bans: Vec<Ban>,
     pub warnings: Vec<String>,
+    /// How many of the jobs that were submitted here have a part at each site.
+    pub jobs_at_sites: std::collections::BTreeMap<SiteName, usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

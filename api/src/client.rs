@@ -226,6 +226,7 @@ impl Client {
             .fold(request, |request, it| request.header(AUTHORIZATION, it))
             .uri(path)
             .header(HOST, self.url().authority())
+            .header(crate::protocol::HEADER, downbeat_schemas::link::PROTOCOL)
             .header(
                 CONTENT_TYPE,
                 if is_piece { "application/octet-stream" } else { "application/json" },

@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use downbeat_identity::{Credential, Trust, key_digest, same_subject};
 use downbeat_schemas::agent::{Contact, FromAgent, ToAgent};
-use downbeat_schemas::link::{FromSite, ToSite};
+use downbeat_schemas::link::{FromSite, PROTOCOL, ToSite};
 use downbeat_schemas::{Blob, Moment, Subject, limits};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
@@ -30,7 +30,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 use tokio_openssl::SslStream;
 
-use crate::{ApiError, Link, ServerUrl, Tunnel};
+use crate::{ApiError, Link, ServerUrl, Tunnel, protocol};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The largest answer: a full page of jobs with many subjobs each.
@@ -58,26 +58,55 @@ impl Dialled {
         }
     }
 
-    async fn upgrade(
+    pub async fn upgrade(
         &mut self,
         url: &ServerUrl,
         path: &str,
     ) -> Result<TokioIo<Upgraded>, ApiError> {
-        let request = Request::get(path)
-            .header(HOST, url.authority())
-            .header(CONNECTION, "upgrade")
-            .header(UPGRADE, LINK_PROTOCOL)
-            .body(Full::default())
-            .map_err(|error| unreachable(url, &error))?;
-        let response = timeout(CONNECT_TIMEOUT, self.requester.send_request(request)).await;
-        let response = response.map_err(|error| unreachable(url, &error))?;
-        let response = response.map_err(|error| unreachable(url, &error))?;
+        upgrade(&mut self.requester, &url.authority(), url, path).await
+    }
+}
+
+async fn upgrade(
+    requester: &mut Requester,
+    host: &str,
+    place: &(dyn std::fmt::Display + Sync),
+    path: &str,
+) -> Result<TokioIo<Upgraded>, ApiError> {
+    let request = Request::get(path)
+        .header(HOST, host)
+        .header(CONNECTION, "upgrade")
+        .header(UPGRADE, LINK_PROTOCOL)
+        .header(protocol::HEADER, PROTOCOL)
+        .body(Full::default())
+        .map_err(|error| unreachable(place, &error))?;
+    let answer = async {
+        let response = requester.send_request(request).await;
+        let response = response.map_err(|error| unreachable(place, &error))?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Err(ApiError::from_reply(response.status(), &read_body(response).await?));
         }
         let upgraded = hyper::upgrade::on(response).await;
-        upgraded.map(TokioIo::new).map_err(|error| unreachable(url, &error))
-    }
+        upgraded.map(TokioIo::new).map_err(|error| unreachable(place, &error))
+    };
+    timeout(CONNECT_TIMEOUT, answer).await.map_err(|late| unreachable(place, &late))?
+}
+
+/// The same on a connection that `site` has dialled.
+pub(crate) async fn upgrade_over(
+    stream: Box<dyn crate::Duplex>,
+    site: &str,
+    path: &str,
+) -> Result<Box<dyn crate::Duplex>, ApiError> {
+    let mut requester = speak_http(stream).await.map_err(|error| unreachable(&site, &error))?;
+    Ok(Box::new(upgrade(&mut requester, site, &site, path).await?))
+}
+
+async fn speak_http(stream: impl crate::Duplex + 'static) -> io::Result<Requester> {
+    let (requester, connection) =
+        http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(requester)
 }
 
 fn unreachable(place: &dyn std::fmt::Display, error: &dyn std::fmt::Display) -> ApiError {
@@ -134,9 +163,7 @@ async fn dial_name(url: &ServerUrl, name: &str, context: &SslContext) -> Result<
         Pin::new(&mut tls).connect().await.map_err(io::Error::other)?;
         let chain = tls.ssl().peer_cert_chain().into_iter().flatten().map(ToOwned::to_owned);
         let chain = chain.collect();
-        let (requester, connection) =
-            http1::handshake(TokioIo::new(tls)).await.map_err(io::Error::other)?;
-        tokio::spawn(connection.with_upgrades());
+        let requester = speak_http(tls).await?;
         io::Result::Ok(Dialled { requester, chain, own_address })
     };
     let attempt = timeout(CONNECT_TIMEOUT, attempt).await.unwrap_or_else(|late| Err(late.into()));
@@ -170,9 +197,10 @@ pub async fn connect_agent(
     contact: &Contact,
 ) -> Result<(Link<FromAgent, ToAgent>, String), ApiError> {
     match contact {
-        Contact::Socket { path, address } => {
-            Ok((Link::local(dial_socket(path).await?, limits::MESSAGE), address.clone()))
-        }
+        Contact::Socket { path, address } => Ok((
+            Link::local(dial_socket(path).await?.into_stream(), limits::MESSAGE),
+            address.clone(),
+        )),
         Contact::Tls { host, port, key_digest } => {
             let (stream, address) = dial_pinned(host, *port, key_digest, "/v1/agent").await?;
             Ok((Link::remote(stream, limits::MESSAGE, Box::new(|| true)), address))
@@ -183,7 +211,7 @@ pub async fn connect_agent(
 /// Opens a tunnel from an agent to its gatekeeper.
 pub async fn tunnel_to_gatekeeper(contact: &Contact) -> Result<Tunnel, ApiError> {
     Ok(match contact {
-        Contact::Socket { path, .. } => Tunnel::over(dial_socket(&tunnel_socket(path)).await?),
+        Contact::Socket { path, .. } => dial_socket(&tunnel_socket(path)).await?,
         Contact::Tls { host, port, key_digest } => {
             Tunnel::over(dial_pinned(host, *port, key_digest, "/v1/relay").await?.0)
         }
@@ -235,9 +263,10 @@ async fn dial_pinned(
     Ok((dialled.upgrade(&url, path).await?, dialled.own_address))
 }
 
-async fn dial_socket(path: &Path) -> Result<UnixStream, ApiError> {
+async fn dial_socket(path: &Path) -> Result<Tunnel, ApiError> {
     let connect = async { UnixStream::connect(ShortPath::to(path)?.path()).await };
-    connect.await.map_err(|error| unreachable(&path.display(), &error))
+    let stream = connect.await.map_err(|error| unreachable(&path.display(), &error))?;
+    protocol::introduce(stream).await
 }
 
 /// It lies beside the socket for links.

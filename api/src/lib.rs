@@ -10,6 +10,7 @@ mod files;
 mod jobs;
 mod link;
 mod live;
+mod protocol;
 mod reload;
 mod server;
 mod tokens;
@@ -28,11 +29,13 @@ pub use jobs::{
 };
 pub use link::{Link, LinkSender, PeerClock};
 pub use live::{Exchange, LiveLink, LiveSource, OutOfStep};
+pub use protocol::{Stamped, check_protocol};
 pub use reload::{ConfigFile, Reloadable, Reloaded};
 pub use server::{
     AgentListener, FerryHost, Guest, HostCredential, Hosts, HttpSettings, Identity, LinkHost,
     Server, StartError, TunnelHost, descriptor_limit, require_scope, upload_stream,
 };
+pub use server::{Bay, Dialler, Parking};
 pub use server::{Busy, Traffic, monitor_standby, serve_monitor};
 pub use server::{Invitation, Pages, PortalLink, Rates, Recheck, Unencrypted};
 pub use server::{Planner, SideDoor, Visit};

@@ -38,6 +38,7 @@ pub struct Config {
     pub users: Vec<String>,
     #[serde(default = "ten_minutes")]
     pub silence: Span,
+    #[serde(default)]
     pub sites: BTreeMap<SiteName, SiteConfig>,
     /// Patterns, as are the members of `groups`.
     #[serde(default)]
@@ -66,12 +67,37 @@ impl Config {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "SiteKeys")]
 pub struct SiteConfig {
-    pub url: ServerUrl,
+    /// If left out, the site dials the broker, and has a `subject`.
+    pub url: Option<ServerUrl>,
     /// If left out, any trusted certificate for the URL's host will do.
     pub subject: Option<Subject>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SiteKeys {
+    url: Option<ServerUrl>,
+    subject: Option<Subject>,
+}
+
+impl TryFrom<SiteKeys> for SiteConfig {
+    type Error = &'static str;
+
+    fn try_from(SiteKeys { url, subject }: SiteKeys) -> Result<Self, Self::Error> {
+        match (&url, &subject) {
+            (None, None) => Err("give the site's `url` or, if it dials the broker, its `subject`"),
+            _ => Ok(Self { url, subject }),
+        }
+    }
+}
+
+impl SiteConfig {
+    pub(crate) fn address(&self) -> Option<String> {
+        self.url.as_ref().map(ServerUrl::authority)
+    }
 }
 
 fn anybody() -> Vec<String> {

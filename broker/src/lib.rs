@@ -5,6 +5,7 @@ mod dispatch;
 mod office;
 mod reload;
 mod site_links;
+mod site_path;
 mod storage;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use downbeat_api::{ConfigFile, HostCredential, Server, Tokens, serve_monitor};
 use downbeat_conductor::{Bans, Conductor, Oversight, PostOffice, Settings, Signals};
 use downbeat_identity::{Attester, Trust};
 use office::Office;
+use site_links::SiteLinks;
 pub use storage::StoreConfig;
 
 #[derive(Debug, thiserror::Error)]
@@ -60,18 +62,10 @@ pub async fn serve(file: ConfigFile<Config>) -> Result<(), StartError> {
     let trust = Trust::open(&config.trust)?.with_voms(&config.vomsdir, &subject);
     let trust = Arc::new(trust.with_attesters(vec![Attester::for_anybody(subject.clone())]));
     let (rules, bans) = (reload::Rules::open(file)?, Arc::<Bans>::default());
-    let settings = Settings {
+    let mut settings = Settings {
         subject: subject.clone(),
-        sites: config
-            .sites
-            .iter()
-            .map(|(name, site)| (name.clone(), site.subject.clone()))
-            .collect(),
-        addresses: config
-            .sites
-            .iter()
-            .map(|(name, it)| (name.clone(), it.url.authority()))
-            .collect(),
+        sites: vec![],
+        addresses: [].into(),
         silence: config.silence,
         trust: trust.clone(),
         host: host.clone(),
@@ -79,7 +73,7 @@ pub async fn serve(file: ConfigFile<Config>) -> Result<(), StartError> {
         lookout: None,
         depot: downbeat_conductor::Depot::within(&config.store.files(&config.state)?, config.files),
         doorman: rules.clone().doorman(bans.clone()),
-        oversight: Oversight::open(rules, host.clone(), bans)?,
+        oversight: Oversight::open(rules.clone(), host.clone(), bans)?,
         post_office: config.mail.as_ref().map(PostOffice::open).transpose()?.map(Arc::new),
     };
     // Before the store is opened, so that a second start by mistake does not depose the first.
@@ -89,20 +83,25 @@ pub async fn serve(file: ConfigFile<Config>) -> Result<(), StartError> {
         office = Office::take(&config, &subject, &server) => office?,
         () = settings.oversight.attend(&mut signals), if config.store.database.is_some() => return Ok(()),
     };
+    // A standby passes each `add-site`'s reload on to the planner, and so has missed its own.
+    if config.store.database.is_some()
+        && let Err(why) = rules.file.reload()
+    {
+        tracing::warn!(why, "the old settings stay in force");
+    }
+    let sites = &rules.file.current().sites;
+    for (name, site) in sites {
+        settings.sites.push((name.clone(), site.subject.clone()));
+        settings.addresses.extend(site.address().map(|address| (name.clone(), address)));
+    }
     let store = office.store.clone();
     let planning = async {
         dispatcher.recall(&store).await?;
         let (conductor, desk_at_work) = Conductor::open(store, settings, dispatcher).await?;
         tokio::spawn(conductor.clone().keep_sweeping());
-        for (name, site) in config.sites {
-            tokio::spawn(site_links::keep_linked(
-                conductor.clone(),
-                name,
-                site,
-                host.clone(),
-                trust.clone(),
-            ));
-        }
+        let links = SiteLinks::open(conductor.clone(), sites, host, trust);
+        let server = server.with_parking(links.parking.clone());
+        tokio::spawn(links.follow(rules.file.watch()));
         let pages =
             downbeat_portal::pages(&config.portal, Arc::new(conductor.clone()), server.tokens())?;
         if let Some(address) = config.monitor {

@@ -11,7 +11,7 @@ use crate::dispatch::Planned;
 use crate::{Config, StartError};
 
 impl Reloadable for Config {
-    const LIVE: &[&str] = &["admins", "retention", "users"];
+    const LIVE: &[&str] = &["admins", "retention", "sites", "users"];
 
     fn vet(&self) -> Result<(), String> {
         if let Some(group) = self.unknown_group() {
@@ -22,7 +22,7 @@ impl Reloadable for Config {
 }
 
 pub(crate) struct Rules {
-    file: ConfigFile<Config>,
+    pub file: ConfigFile<Config>,
     bans: Option<SubjectList>,
 }
 

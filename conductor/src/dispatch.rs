@@ -24,6 +24,9 @@ pub trait Dispatcher: Send + Sync + 'static {
     /// Called after each change to a site's link or view.
     fn observe_site(&mut self, _: &Site) {}
 
+    /// Called for a site that is out of reach, and no longer listed.
+    fn forget_site(&mut self, _: &SiteName) {}
+
     /// Called after each change to a job.
     fn observe(&mut self, case: Case, scene: Scene);
 

@@ -58,7 +58,7 @@ pub type Lookout = Arc<dyn Fn(&Peer) -> Option<BoxFuture<'static, Option<SiteVie
 pub struct Settings {
     /// The subject of the server's certificate, which mandates must name.
     pub subject: Subject,
-    /// Each site, with its subject if that is known beforehand.
+    /// Each site that it starts with, and its subject if that is known beforehand.
     pub sites: Vec<(SiteName, Option<Subject>)>,
     /// Where they listen, for users who name a site that way.
     pub addresses: std::collections::HashMap<SiteName, String>,

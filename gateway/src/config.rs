@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use downbeat_api::{GATEKEEPER_PORT, HostCredential, HttpSettings, ServerUrl, TokenSettings};
+use downbeat_api::{
+    Addresses, GATEKEEPER_PORT, HostCredential, HttpSettings, ServerUrl, TokenSettings,
+};
 use downbeat_identity::{Attester, Trust, is_group, is_member, names_user, same_subject};
 use downbeat_schemas::{Disclosure, SiteName, Span, Speed, Subject, Traits};
 use downbeat_site_adapters::BatchConfig;
@@ -38,6 +40,9 @@ pub struct Config {
     pub portal: downbeat_portal::Config,
     #[serde(default)]
     pub brokers: Vec<Subject>,
+    /// Those of the brokers that cannot reach this site, and where it reaches them.
+    #[serde(default)]
+    pub dial: BTreeMap<Subject, Addresses>,
     personal: Option<Personal>,
     multi_user: Option<MultiUser>,
     pub batch: BatchConfig,
@@ -238,6 +243,10 @@ impl Config {
                 idle.to
             )));
         }
+        if let Some(broker) = self.dial.keys().find(|it| !self.lists_broker(it)) {
+            let why = format!("`[dial]` has {broker}, which can send no jobs: add it to `brokers`");
+            return Err(StartError::Config(why));
+        }
         if let Some(commands) = &self.commands {
             commands.check().map_err(StartError::Config)?;
             if self.has_gram() {
@@ -261,6 +270,11 @@ impl Config {
             ));
         }
         Ok(())
+    }
+
+    /// A site that dials out is taken to be closed to other sites too, unless it gives a `url`.
+    pub(crate) fn is_reachable(&self) -> bool {
+        self.dial.is_empty() || self.url.is_some()
     }
 
     pub(crate) fn lists_broker(&self, subject: &Subject) -> bool {

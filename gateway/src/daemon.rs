@@ -27,7 +27,7 @@ use crate::relay::Relay;
 use crate::reload::Rules;
 use crate::site::{Site, SiteHandle, Surroundings};
 use crate::worker::{Worker, Workers};
-use crate::{Config, LiveConfig, StartError, agent_key};
+use crate::{Config, LiveConfig, StartError, agent_key, dialling};
 
 /// A gatekeeper that was just killed takes a moment to let go of its lock.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
@@ -143,6 +143,7 @@ impl Gatekeeper {
         if let Some(address) = config.monitor {
             serve_monitor(address, Arc::new(conductor.clone())).await?;
         }
+        tokio::spawn(dialling::keep_dialling(server.dialler(config.name.clone()), live.watch()));
         tokio::spawn(server.serve(
             Arc::new(conductor.clone()),
             Some(hosts),

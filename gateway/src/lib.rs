@@ -12,6 +12,7 @@ mod attesters;
 mod commands;
 mod config;
 mod daemon;
+mod dialling;
 mod direct;
 mod error;
 mod files;

@@ -23,6 +23,7 @@ impl Reloadable for Config {
         "charge",
         "commands",
         "default_walltime",
+        "dial",
         "queues",
         "relay",
         "retention",

@@ -2,6 +2,7 @@ use std::process::ExitCode;
 
 use downbeat_gateway::{Config, Gatekeeper, Launcher, Programs, become_daemon};
 use downbeat_schemas::Subject;
+use downbeat_schemas::link::PROTOCOL;
 use miette::Result;
 
 use crate::server::{ServerArgs, serve};
@@ -36,7 +37,12 @@ impl Programs for Args {
     }
 
     fn worker(&self, account: &str, site: &Subject) -> Vec<String> {
-        let own = ["worker".into(), format!("--account={account}"), format!("--site={site}")];
+        let own = [
+            "worker".into(),
+            format!("--account={account}"),
+            format!("--site={site}"),
+            format!("--protocol={PROTOCOL}"),
+        ];
         own.into_iter().chain(self.server.repeated()).collect()
     }
 }

@@ -28,6 +28,9 @@ pub struct Args {
     /// Change only this subjob [default: all]
     #[arg(long, value_name = "NAME")]
     subjob: Option<SubjobName>,
+    /// Only let it use the sites that the server has gained, as any other change does too
+    #[arg(long)]
+    new_sites: bool,
     #[command(flatten)]
     server: Server,
     #[command(flatten)]
@@ -50,6 +53,7 @@ struct Membership {
 pub fn run(args: Args) -> Result<ExitCode> {
     ensure!(
         args.file.is_some()
+            || args.new_sites
             || args.requests != Requests::default()
             || args.membership != Membership::default(),
         "say what to change: a job file, or an option such as --walltime or --add"

@@ -1,5 +1,6 @@
 use std::process::ExitCode;
 
+use downbeat_api::check_protocol;
 use downbeat_schemas::Subject;
 use miette::Result;
 
@@ -16,9 +17,14 @@ pub struct Args {
     /// The subject of the site's certificate
     #[arg(long)]
     site: Subject,
+    /// The launcher's. This program may have been replaced since that started
+    #[arg(long)]
+    protocol: u32,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    check_protocol("the installed program", "the running gatekeeper", args.protocol)
+        .map_err(failure)?;
     downbeat_gateway::serve_account(args.server.inherit()?, &args.account, args.site)
         .map_err(failure)?;
     Ok(ExitCode::SUCCESS)

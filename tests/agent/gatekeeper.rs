@@ -5,9 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use downbeat_api::Link;
+use downbeat_api::{Link, Tunnel};
 use downbeat_schemas::agent::*;
-use downbeat_schemas::link::{Grant, Node, Rendezvous};
+use downbeat_schemas::link::{Grant, Node, PROTOCOL, Rendezvous};
 use downbeat_schemas::{Blob, Command, Moment, Outcome, Span, Stream, Subjob, limits};
 use nix::unistd::Pid;
 use tempfile::TempDir;
@@ -118,7 +118,11 @@ impl Site {
     pub fn agent_after(&self, prologue: &str) -> Child {
         let orders = self.path().join(ORDERS_FILE);
         if !orders.exists() {
-            std::fs::write(orders, serde_json::to_vec(&self.orders).unwrap()).unwrap();
+            std::fs::write(
+                orders,
+                serde_json::to_vec(&downbeat_api::Stamped::new(&self.orders)).unwrap(),
+            )
+            .unwrap();
         }
         tokio::process::Command::new("/bin/sh")
             .args(["-c", &format!("{prologue}\nexec \"$@\""), "job.sh"])
@@ -135,7 +139,10 @@ impl Site {
 
     pub async fn accept(&self, end: u64) -> Connection {
         let (stream, _) = soon(self.listener.accept()).await.unwrap();
-        let mut link = Link::local(stream, limits::MESSAGE);
+        let mut stream = Tunnel::over(stream);
+        assert_eq!(soon(stream.hear::<u32>()).await.unwrap(), PROTOCOL);
+        stream.say(&Ok::<(), String>(())).await.unwrap();
+        let mut link = Link::local(stream.into_stream(), limits::MESSAGE);
         let Some(FromAgent::Hello { node, secret, .. }) = soon(link.recv()).await else {
             panic!("no hello")
         };

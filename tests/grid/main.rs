@@ -41,6 +41,7 @@ mod rsl;
 mod scripts;
 mod simulate;
 mod site_setup;
+mod sites;
 mod store;
 mod tokens;
 mod usage;

@@ -5,15 +5,19 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::net::{UnixListener, UnixStream};
+use tokio::time::timeout;
 
 use super::listener::pause_after;
 use super::lobby::{Escorted, Guest, Lobby, Origin};
 use super::upgrades::LARGEST_FROM_AGENT;
 use super::{Hosts, StartError};
 use crate::dial::{ShortPath, tunnel_socket};
-use crate::{Link, Tunnel};
+use crate::{Link, Tunnel, protocol};
+
+const INTRODUCTION: Duration = Duration::from_secs(30);
 
 pub struct AgentListener {
     links: UnixListener,
@@ -30,10 +34,14 @@ impl AgentListener {
         loop {
             tokio::select! {
                 (stream, guest) = self.accept(&self.links) => {
-                    links.clone().take_agent(Link::local(stream, LARGEST_FROM_AGENT), guest);
+                    let links = links.clone();
+                    tokio::spawn(once_introduced(stream, move |it| {
+                        links.take_agent(Link::local(it.into_stream(), LARGEST_FROM_AGENT), guest);
+                    }));
                 }
                 (stream, guest) = self.accept(&self.tunnels) => {
-                    tunnels.clone().take_tunnel(Tunnel::over(stream), None, guest);
+                    let tunnels = tunnels.clone();
+                    tokio::spawn(once_introduced(stream, |it| tunnels.take_tunnel(it, None, guest)));
                 }
             }
         }
@@ -49,6 +57,12 @@ impl AgentListener {
                 Err(error) => pause_after(error).await,
             }
         }
+    }
+}
+
+async fn once_introduced(stream: Escorted<UnixStream>, take: impl FnOnce(Tunnel)) {
+    if let Ok(Some(stream)) = timeout(INTRODUCTION, protocol::receive(stream)).await {
+        take(stream);
     }
 }
 

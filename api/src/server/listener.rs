@@ -10,11 +10,11 @@ use std::time::Duration;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::http::header::CONNECTION;
-use axum::middleware::map_request;
+use axum::middleware::{map_request, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
 use downbeat_identity::Trust;
-use downbeat_schemas::limits;
+use downbeat_schemas::{SiteName, limits};
 use hyper::body::Body;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -24,21 +24,23 @@ use openssl::ssl::Ssl;
 use openssl::x509::X509;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_openssl::SslStream;
 use tower::Layer;
 
 use super::caller::PresentedChain;
+use super::dialling::{self, Dialler, Reversed};
 use super::extract::whole_body;
 use super::lobby::{Escorted, Guest, Lobby};
 use super::pages::{Pages, disregard_lent_certificate, unencrypted};
 use super::routes::router;
 use super::side_door::{self, SideDoor, Visit};
 use super::upgrades::link_routes;
-use super::{AgentListener, HostCredential, Hosts, HttpSettings, StartError};
+use super::{AgentListener, HostCredential, Hosts, HttpSettings, Parking, StartError};
 use crate::dial::tune;
 use crate::error::problem;
-use crate::{ApiError, JobApi, Tokens};
+use crate::{ApiError, JobApi, Tokens, protocol};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection may take to send a request's head, or stay idle.
@@ -56,6 +58,8 @@ pub struct Server {
     trust: Arc<Trust>,
     tokens: Arc<Tokens>,
     side_door: Option<Arc<dyn SideDoor>>,
+    parking: Option<Arc<Parking>>,
+    calls: Option<mpsc::Receiver<Reversed>>,
     pub(super) lobby: Arc<Lobby>,
 }
 
@@ -78,6 +82,8 @@ impl Server {
             trust,
             tokens: Arc::default(),
             side_door: None,
+            parking: None,
+            calls: None,
             lobby: Lobby::new(LOBBY.min(descriptor_limit() / 4)),
         })
     }
@@ -89,6 +95,18 @@ impl Server {
 
     pub fn with_side_door(self, door: Arc<dyn SideDoor>) -> Self {
         Self { side_door: Some(door), ..self }
+    }
+
+    /// Lets sites dial in.
+    pub fn with_parking(self, parking: Arc<Parking>) -> Self {
+        Self { parking: Some(parking), ..self }
+    }
+
+    /// For a site that dials out. It is called once.
+    pub fn dialler(&mut self, site: SiteName) -> Dialler {
+        let (calls, received) = mpsc::channel(1);
+        self.calls = Some(received);
+        Dialler { site, host: self.host.clone(), trust: self.trust.clone(), calls }
     }
 
     pub fn tokens(&self) -> Arc<Tokens> {
@@ -119,15 +137,23 @@ impl Server {
         if let Some(hosts) = hosts {
             routes = routes.merge(link_routes(hosts, self.trust.clone()));
         }
+        if let Some(parking) = self.parking.clone() {
+            routes = routes.merge(parking.routes());
+        }
         web.into_iter().for_each(|web| self.host.show_browsers(web));
         self.accept(routes, loopback_http.then(|| unencrypted(pages))).await;
     }
 
     /// Serves any routes over TLS, and `plain` without. It never returns.
-    pub async fn accept(self, routes: Router, plain: Option<Router>) {
+    pub async fn accept(mut self, routes: Router, plain: Option<Router>) {
+        let routes = routes
+            .layer((map_response(protocol::state_ours), map_request(protocol::refuse_another)));
         let routes =
             routes.layer(map_request(refuse_large_body)).layer(map_request(await_small_body));
         let routes = routes.layer(map_request(disregard_lent_certificate));
+        if let Some(calls) = self.calls.take() {
+            tokio::spawn(dialling::answer(calls, routes.clone(), self.lobby.clone()));
+        }
         loop {
             match self.listener.accept().await {
                 Ok((tcp, from)) => {
@@ -237,7 +263,7 @@ async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
     Ok((tls, chain))
 }
 
-async fn speak_http(
+pub(super) async fn speak_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     guest: Guest,
     chain: PresentedChain,

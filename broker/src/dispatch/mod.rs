@@ -87,6 +87,12 @@ impl Dispatcher for Planned {
         self.show_site(site);
     }
 
+    fn forget_site(&mut self, site: &SiteName) {
+        self.offers.remove(site);
+        self.offers_changed = true;
+        self.due.append(&mut self.stalled);
+    }
+
     fn observe(&mut self, case: Case, scene: Scene) {
         self.caches.observe(case);
         self.track(case, scene);

@@ -12,6 +12,7 @@ mod inquest;
 mod letters;
 mod questions;
 mod requests;
+mod roster;
 mod site_news;
 mod steps;
 mod workflows;
@@ -162,8 +163,9 @@ impl Desk {
         dispatcher: Box<dyn Dispatcher>,
     ) -> Result<Self, StoreError> {
         let now = Moment::now();
+        let address = |site: &SiteName| settings.addresses.get(site).cloned();
         let mut desk = Self {
-            sites: load_sites(&store, settings, now).await?,
+            sites: load_sites(&store, &settings.sites, address, now).await?,
             store: store.clone(),
             dispatcher,
             silence: settings.silence,
@@ -377,7 +379,12 @@ impl Desk {
     }
 }
 
-async fn load_sites(store: &Store, settings: &Settings, now: Moment) -> Result<Sites, StoreError> {
+async fn load_sites(
+    store: &Store,
+    listed: &[(SiteName, Option<Subject>)],
+    address: impl Fn(&SiteName) -> Option<String>,
+    now: Moment,
+) -> Result<Sites, StoreError> {
     let stored = store.notes::<Known>(SITES_TOPIC).await?;
     let cursors = store.notes::<(SiteName, Option<Cursor>)>(CURSORS_TOPIC).await?;
     let site = |(name, subject): &(SiteName, Option<Subject>)| {
@@ -392,8 +399,7 @@ async fn load_sites(store: &Store, settings: &Settings, now: Moment) -> Result<S
         known.subject = subject.clone().or(known.subject);
         known.silent_since.get_or_insert(now);
         let cursor = cursors.iter().find(|(site, _)| site == name).and_then(|(_, it)| it.clone());
-        let address = settings.addresses.get(name).cloned();
-        (name.clone(), Site { address, ..Site::new(known, cursor) })
+        (name.clone(), Site { address: address(name), ..Site::new(known, cursor) })
     };
-    Ok(settings.sites.iter().map(site).collect())
+    Ok(listed.iter().map(site).collect())
 }

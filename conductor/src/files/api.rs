@@ -7,8 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use downbeat_api::{
-    ApiError, ByteRange, ByteStream, FileApi, FileBody, FileChoice, FileInfo, FileQuery, Origin,
-    PartOutputs,
+    ApiError, ByteRange, ByteStream, FileApi, FileBody, FileChoice, FileInfo, FileQuery, JobApi,
+    Origin, PartOutputs,
 };
 use downbeat_files::errands::Wish;
 use downbeat_files::{
@@ -74,10 +74,13 @@ impl FileApi for Conductor {
     }
 
     async fn piece(&self, caller: &Peer, of: Origin, digest: Digest) -> Result<Bytes, ApiError> {
-        if !self.settings.sites.iter().any(|(name, _)| *name == of.site) {
-            return Err(ApiError::NotFound(format!("this server has no site `{}`", of.site)));
+        let site = of.site.clone();
+        // A copy that was kept here outlasts its site.
+        let piece = self.remote(caller, of).result(digest).await;
+        if piece.is_err() && self.sites(caller).await?.iter().all(|it| it.name != site) {
+            return Err(ApiError::NotFound(format!("this server has no site `{site}`")));
         }
-        Ok(self.remote(caller, of).result(digest).await?)
+        Ok(piece?)
     }
 
     async fn list(

@@ -43,7 +43,9 @@ impl AdminApi for Conductor {
             None => self.consult(|desk| desk.drains()).await?,
         };
         let oversight = &self.settings.oversight;
-        Ok(Overview { drains, bans: oversight.bans.all(), warnings: oversight.warnings() })
+        let jobs_at_sites = self.consult(|desk| desk.jobs_at_sites()).await?;
+        let (bans, warnings) = (oversight.bans.all(), oversight.warnings());
+        Ok(Overview { drains, bans, warnings, jobs_at_sites })
     }
 
     async fn all_jobs(&self, filter: Filter) -> Result<Vec<ListedJob>, ApiError> {

@@ -118,7 +118,8 @@ impl Porter {
         let signed = sign_receipt(&receipt, &self.host.credential()).map_err(FileError::refused)?;
         let kept_until = Moment::now() + self.config.files.results.keep;
         let only_at_site = self.hand_over(task, &receipt, &sizes, kept_until).await;
-        let url = self.url.to_string();
+        let url =
+            self.gate.config().is_reachable().then(|| self.url.to_string()).unwrap_or_default();
         Ok((
             Some(Box::new(Results { receipt, signed, url, sizes, only_at_site, kept_until })),
             failure,

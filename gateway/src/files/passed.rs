@@ -11,6 +11,7 @@ pub(crate) struct Handed {
     pub inputs: Vec<FilePath>,
     pub receipt: Receipt,
     pub signer: Subject,
+    /// Empty for a site that takes no connection.
     pub url: String,
 }
 

@@ -125,6 +125,7 @@ impl Answerer<ToDaemon> for ForAccount {
             passed.map(|index| staging.handed.get(index).ok_or_else(unknown)).transpose()?;
         if let Some((handed, has_failed)) = handed
             && is_large
+            && !handed.url.is_empty()
             && !has_failed.load(Ordering::Relaxed)
         {
             match supply.ask_site(handed, digest).await {

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use downbeat_api::Stamped;
 use downbeat_schemas::agent::{Numbered, ORDERS_FILE, Orders, SCRATCH_DIRECTORY, journal_path};
 use downbeat_schemas::batch::BATCH_LOG;
 use downbeat_schemas::{JobId, PlacementId, SubjobName};
@@ -56,7 +57,7 @@ impl JobDirectory {
         let draft = self.0.join("orders.draft");
         let mut file =
             OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(&serde_json::to_vec(orders)?)?;
+        file.write_all(&serde_json::to_vec(&Stamped::new(orders))?)?;
         drop(file);
         fs::rename(draft, self.0.join(ORDERS_FILE))
     }

@@ -1,6 +1,8 @@
 //! What a server's admins can do.
 
+mod config_edit;
 mod local;
+mod peers;
 mod tables;
 
 use std::path::PathBuf;
@@ -19,7 +21,7 @@ use crate::terminal::{Format, escaped, failure, note, print};
 #[command(mut_arg("url", |it| it.global(true)), mut_arg("json", |it| it.global(true)))]
 pub struct Args {
     #[command(subcommand)]
-    action: Action,
+    command: Command,
     /// Call the server of this configuration file, on this machine, with its host certificate
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -27,6 +29,14 @@ pub struct Args {
     server: Server,
     #[command(flatten)]
     format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Call(Action),
+    #[command(flatten)]
+    Edit(peers::Change),
 }
 
 #[derive(clap::Subcommand)]
@@ -100,7 +110,15 @@ struct Jobs {
     user: Option<Subject>,
 }
 
-pub fn run(Args { action, config, server, format }: Args) -> Result<ExitCode> {
+pub fn run(Args { command, config, server, format }: Args) -> Result<ExitCode> {
+    let action = match command {
+        Command::Call(action) => action,
+        Command::Edit(change) => {
+            let made =
+                async { change.make(config.as_deref(), format).await.map(|()| ExitCode::SUCCESS) };
+            return block_on(made);
+        }
+    };
     match config {
         Some(file) => block_on(async { action.take(&local::connect(&file).await?, format).await }),
         None => server.session(async |session| action.take(&session.client, format).await),

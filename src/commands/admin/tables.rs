@@ -6,7 +6,7 @@ use downbeat_schemas::{Moment, SiteName, Span};
 use crate::terminal::jobs::or_blank;
 use crate::terminal::{Table, escaped};
 
-pub fn overview(Overview { drains, bans, warnings }: &Overview) -> String {
+pub fn overview(Overview { drains, bans, warnings, .. }: &Overview) -> String {
     let ban = |Ban { subject, reason, by, at }: &Ban| {
         let reason = or_blank(reason.as_ref().map(|it| format!(": {it}")));
         format!("{subject} is banned by {by} since {at}{reason}")

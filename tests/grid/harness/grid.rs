@@ -162,6 +162,14 @@ impl Grid {
         self.sites_until(|site| site.unreachable.is_none() && site.view.is_some());
     }
 
+    /// Starts a personal gatekeeper that knows no broker, and that no broker knows.
+    pub fn found_stranger(&mut self, Site { name, keys, batch, host, .. }: Site) {
+        let owner = Self::subject("User");
+        let config =
+            format!("name = '{name}'\n{keys}[personal]\nowner = '{owner}'\n[batch]\n{batch}\n");
+        self.found(&name, &config, host);
+    }
+
     /// Starts `grid[SECOND_BROKER]`, with the certificate and the configuration of the first.
     pub fn twin_broker(&mut self) {
         let twin = Server::on_free_port(&self.directory, SECOND_BROKER);

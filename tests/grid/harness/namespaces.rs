@@ -30,6 +30,9 @@ pub struct Host {
 }
 
 impl Network {
+    /// Where the hosts find the test, and the broker.
+    pub const HUB: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+
     pub fn new() -> Self {
         // Its threads serve other tests too, so they must be born outside.
         LazyLock::force(&RUNTIME);
@@ -37,7 +40,7 @@ impl Network {
         unshare(CloneFlags::CLONE_NEWNET).expect("this needs root");
         ip("link set lo up");
         ip("link add name hub type bridge");
-        ip("address add 192.0.2.1/24 dev hub");
+        ip(&format!("address add {}/24 dev hub", Self::HUB));
         ip("link set dev hub up");
         Self { hosts: BTreeMap::new(), outside }
     }
@@ -74,6 +77,13 @@ impl Network {
         let shown = self.hosts[site].ip("-json -statistics link show dev eth0");
         let shown: Value = serde_json::from_slice(&shown).unwrap();
         shown[0]["stats64"]["rx"]["bytes"].as_u64().unwrap()
+    }
+
+    /// Lets nothing out of a site but TCP to this port of the hub, so it can answer no caller.
+    pub fn wall_in(&self, site: &str, port: u16) {
+        let (host, hub) = (&self.hosts[site], Self::HUB);
+        host.ip(&format!("rule add priority 1 to {hub} ipproto tcp dport {port} table main"));
+        host.ip("rule add priority 2 blackhole");
     }
 
     /// Leaves only the gatekeepers' port open between two sites. `site` then finds no route to

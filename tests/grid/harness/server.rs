@@ -87,6 +87,10 @@ impl Server {
         self.directory.join(self.role).with_extension("toml")
     }
 
+    pub fn config(&self) -> String {
+        fs::read_to_string(self.config_file()).unwrap()
+    }
+
     pub fn credential_file(&self) -> PathBuf {
         self.directory.join("host.pem")
     }

@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::harness::{Finished, Grid};
 
 /// Runs `downbeat admin` as whoever holds the server's key.
-fn admin(grid: &Grid, server: &str, words: &[&str]) -> Finished {
+pub fn admin(grid: &Grid, server: &str, words: &[&str]) -> Finished {
     let config = grid[server].config_file();
     grid.user.downbeat(&[&["admin", "--config", config.to_str().unwrap()], words].concat())
 }

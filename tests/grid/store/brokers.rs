@@ -10,6 +10,7 @@ use serde_json::json;
 use super::postgres::Postgres;
 use super::{assert_input_survives, held_with_input, move_to, store};
 use crate::harness::{BROKER, Grid, SECOND_BROKER, Site, eventually};
+use crate::sites::{dial, expect};
 
 const TAKEOVER: Duration = Duration::from_secs(5);
 
@@ -117,4 +118,30 @@ fn real_postgres_is_backed_up_and_restored_and_takes_no_broker_with_other_files(
     grid.user.sh(&store(&grid, BROKER, "restore backup")).exits(0);
     grid.start(BROKER);
     assert_input_survives(&job, "restored");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn real_postgres_a_dialling_site_leaves_a_stopped_planner() {
+    let database = Postgres::new();
+    let mut grid = Grid::of([]);
+    let table = on(&database, &grid);
+    move_to(&mut grid, &table);
+    grid.twin_broker();
+    grid.found_stranger(Site::fork("west", 1));
+    dial(&grid, "west", &format!("{},{}", grid[BROKER].url, grid[SECOND_BROKER].url));
+    expect(&grid, BROKER, "west");
+    expect(&grid, SECOND_BROKER, "west");
+    let (busy, ran) = (grid.occupy(&grid.user, "west", 1), grid.trace());
+    let job = grid.user.at(&grid[SECOND_BROKER]).submit(json!({"command": ran.note("ran")}));
+
+    kill(grid[BROKER].pid.unwrap(), Signal::SIGSTOP).unwrap();
+    let began = Instant::now();
+    busy.open();
+    ran.reaches(1);
+    let resumed_after = began.elapsed();
+    eprintln!("dispatch resumed after {resumed_after:?}");
+    job.succeeds();
+    assert_eq!(ran.lines().len(), 1);
+    assert!(resumed_after < TAKEOVER, "dispatch resumed after {resumed_after:?}");
 }
