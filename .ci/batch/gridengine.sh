@@ -7,13 +7,13 @@
 # Ports: $BATCH_PORT and the next one. A qrsh called by absolute path, or outside a parallel
 # job, listens on a temporary port on all interfaces; everything else stays on loopback.
 set -euo pipefail
+# shellcheck source=.ci/batch/common.sh
+source "$(dirname "$(readlink -f "$0")")/common.sh"
 dir=${BATCH_DIR:-/tmp/batch-gridengine}
 port=${BATCH_PORT:-22820}
 lib=/usr/lib/gridengine share=/usr/share/gridengine
 export SGE_ROOT=$dir SGE_CELL=default SGE_QMASTER_PORT=$port SGE_EXECD_PORT=$((port + 1))
 
-die() { echo "gridengine.sh: $*" >&2; exit 1; }
-await() { local end=$((SECONDS + $1)); shift; until "$@"; do ((SECONDS < end)) || return 1; sleep 0.2; done; }
 pid() { cat "$dir/$1"/{,*/}"$1.pid" 2>/dev/null || true; }
 # A pid file counts only if that process is the right daemon and belongs to this cell.
 alive() { grep -qsx "sge_$1" "/proc/$(pid "$1")/comm" && grep -qszxF "SGE_ROOT=$dir" "/proc/$(pid "$1")/environ"; }
@@ -25,16 +25,6 @@ daemon() { alive "$1" || { rm -f "$dir/$1"/{,*/}"$1.pid" && LD_PRELOAD=$dir/loop
 # Copies "key value" lines from stdin to stdout, with the given key=value pairs replaced.
 with() { local kv edits=(); for kv; do edits+=(-e "s|^${kv%%=*} .*|${kv%%=*} ${kv#*=}|"); done; sed "${edits[@]}"; }
 load() { cat >"$dir/object" && qconf "$1" "$dir/object" >/dev/null; }
-
-# Installs packages without letting them start their system-wide services.
-install_packages() (
-    if [[ ! -e /usr/sbin/policy-rc.d ]]; then
-        trap 'rm /usr/sbin/policy-rc.d' EXIT
-        install /dev/stdin /usr/sbin/policy-rc.d <<<$'#!/bin/sh\nexit 101'
-    fi
-    apt-get -qq update
-    DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "$@"
-)
 
 create_cell() {
     rm -rf spooldb

@@ -4,14 +4,14 @@
 #   htcondor.sh start | stop | env        clients need: eval "$(htcondor.sh env)"
 # State lives in $BATCH_DIR and survives a stop; programs in $HTCONDOR_PREFIX. Port: $BATCH_PORT.
 set -euo pipefail
+# shellcheck source=.ci/batch/common.sh
+source "$(dirname "$(readlink -f "$0")")/common.sh"
 dir=${BATCH_DIR:-/tmp/batch-htcondor}
 port=${BATCH_PORT:-22830}
 prefix=${HTCONDOR_PREFIX:-$dir/dist}
 export CONDOR_CONFIG=$dir/condor_config PATH=$PATH:/usr/sbin:/sbin
 bin=$prefix/bin
 
-die() { echo "htcondor.sh: $*" >&2; exit 1; }
-await() { local end=$((SECONDS + $1)); shift; until "$@"; do ((SECONDS < end)) || return 1; sleep 0.2; done; }
 # The pid file counts only if that process was started with a path in $dir.
 alive() { [[ -s $dir/log/master.pid ]] && grep -qsaF "$dir/" "/proc/$(<"$dir/log/master.pid")/cmdline"; }
 gone() { ! alive; }

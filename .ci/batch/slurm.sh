@@ -7,28 +7,18 @@
 # Ports: $BATCH_PORT and the next four. Unless the host name resolves to 127.0.0.1, a running
 # srun listens on temporary ports on all interfaces; everything else stays on loopback.
 set -euo pipefail
+# shellcheck source=.ci/batch/common.sh
+source "$(dirname "$(readlink -f "$0")")/common.sh"
 dir=${BATCH_DIR:-/tmp/batch-slurm}
 port=${BATCH_PORT:-22810}
 operator=gridslurm
 export SLURM_CONF=$dir/slurm.conf PATH=$PATH:/usr/sbin:/sbin
 
-die() { echo "slurm.sh: $*" >&2; exit 1; }
-await() { local end=$((SECONDS + $1)); shift; until "$@"; do ((SECONDS < end)) || return 1; sleep 0.2; done; }
 # The pid file $1 counts only if that process was started with a path in $dir.
 alive() { [[ -s $dir/$1.pid ]] && grep -qsaF "$dir/" "/proc/$(<"$dir/$1.pid")/cmdline"; }
 gone() { ! alive "$1"; }
 ready() { [[ $(sinfo -hN -p batch -o %T 2>/dev/null | grep -cxE 'idle|mixed|allocated|reserved|planned') == 4 ]]; }
 drained() { [[ -z $(squeue -ah 2>/dev/null) ]]; }
-
-# Installs packages without letting them start their system-wide services.
-install_packages() (
-    if [[ ! -e /usr/sbin/policy-rc.d ]]; then
-        trap 'rm /usr/sbin/policy-rc.d' EXIT
-        install /dev/stdin /usr/sbin/policy-rc.d <<<$'#!/bin/sh\nexit 101'
-    fi
-    apt-get -qq update
-    DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "$@"
-)
 
 configure() {
     # Slurm listens everywhere or, with NoInAddrAny, on the host name's address; unless that is
