@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod architecture;
 mod arrays;
 mod batch_faults;
 mod batch_systems;
