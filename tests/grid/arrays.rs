@@ -194,7 +194,7 @@ fn with_retries_the_tasks_of_a_silent_site_run_elsewhere() {
 fn a_tables_values_stay_text() {
     let grid = Grid::compass(1);
     let table = "\u{feff}Name;the value\r\na b;$(echo no)\r\n\r\n\"c;\"\"d\";`x` *\r\nlast;007\r\n";
-    fs::write(grid.user.home.join("t.csv"), table).unwrap();
+    grid.user.save("t.csv", table);
     let run = |arguments: &[&str]| {
         let printed = grid.user.downbeat(&[&["run"], arguments].concat()).text();
         let mut lines: Vec<String> = printed.lines().map(Into::into).collect();
@@ -212,14 +212,14 @@ fn a_tables_values_stay_text() {
         |options: &[&str]| grid.user.downbeat(&[&["run"], options, &["--", "true"]].concat());
     refused(&["--table=t.csv", "--array=1-4"]).is_refused("it has 3 tasks");
     grid.user.downbeat(&["run", "--table=t.csv", "--", "echo", "{nmae}"]).is_refused("only name");
-    fs::write(grid.user.home.join("t.csv"), "a,b\n1,2\n3\n").unwrap();
+    grid.user.save("t.csv", "a,b\n1,2\n3\n");
     refused(&["--table=t.csv"]).is_refused("t.csv: line 3");
 }
 
 #[test]
 fn each_task_has_its_own_outputs() {
     let grid = Grid::of([Site::fork("north", 2), Site::fork("south", 1)]);
-    fs::write(grid.user.home.join("in.txt"), "in ").unwrap();
+    grid.user.save("in.txt", "in ");
     let command = "n=$DOWNBEAT_TASK; (cat in.txt; echo $n) > result; echo $n > same.log; \
                    [ $n = 3 ] || echo $n > out-$n.txt";
     let outputs = ["result", "out-{task}.txt", "*.log"];

@@ -10,7 +10,7 @@ use crate::manual::{blocks, shell};
 
 fn request(user: &User, name: &str) -> String {
     let pem = user.downbeat(&["ca", "request", &format!("keys/{name}")]).text();
-    fs::write(user.home.join(name), pem).unwrap();
+    user.save(name, pem);
     name.into()
 }
 

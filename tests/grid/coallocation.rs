@@ -1,15 +1,11 @@
 //! Roles at the barrier, changes before the start, timing, idling and deadlock.
 
-use std::fs;
-use std::path::Path;
-
 use downbeat_schemas::SubjobState::{Cancelled, Done, Failed, Queued, Ready, Running};
 use downbeat_schemas::{JobState, JobStatus, Moment, Span};
 use serde_json::{Value, json};
 
-use crate::harness::{
-    Grid, Job, SECOND_BROKER, Site, User, assert_says, block_on, on_compass, processes,
-};
+use crate::harness::{Grid, Job, SECOND_BROKER, Site, User, assert_says, on_compass, processes};
+use crate::manual::blocks;
 
 const WHO: &str = "$DOWNBEAT_RANK/$DOWNBEAT_SIZE $DOWNBEAT_SUBJOB $DOWNBEAT_SITE";
 
@@ -329,23 +325,15 @@ fn the_examples_of_the_manual_run() {
     let reserving = |name| Site::new(name, "adapter = 'fork'\ncores = 8\n[reservations]");
     let grid = Grid::of(["north", "south", "west"].map(reserving));
     let (user, manual) = (&grid.user, include_str!("../../docs/coallocation.md"));
-    let blocks = |fence| manual.split(fence).skip(1).filter_map(|it| Some(it.split_once("```")?.0));
-    let (jobs, scripts): (Vec<_>, Vec<_>) =
-        (blocks("```yaml\n").collect(), blocks("```sh\n").collect());
+    let (jobs, scripts) = (blocks(manual, "yaml"), blocks(manual, "sh"));
     assert!(!jobs.is_empty() && !scripts.is_empty());
     let files =
         [include_str!("../../examples/optional.yaml"), include_str!("../../examples/split.yaml")];
     for job in jobs.into_iter().chain(files) {
-        fs::write(user.home.join("job.yaml"), job).unwrap();
+        user.save("job.yaml", job);
         user.downbeat(&["submit", "--wait", "job.yaml"]).exits(0);
     }
-    let programs = Path::new(env!("CARGO_BIN_EXE_downbeat")).parent().unwrap();
     for script in scripts {
-        let mut shell = tokio::process::Command::new("/bin/sh");
-        shell.args(["-ec", script]).env_clear().env("PATH", programs).kill_on_drop(true);
-        shell.env("X509_USER_PROXY", &user.proxy_file).env("X509_CERT_DIR", &user.trust_directory);
-        shell.env("DOWNBEAT_URL", user.url.to_string());
-        let output = block_on(async { shell.output().await }).unwrap();
-        assert!(output.status.success(), "{script}\n{output:?}");
+        user.sh(script).exits(0);
     }
 }

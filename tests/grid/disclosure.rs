@@ -274,9 +274,7 @@ fn a_cap_that_is_lowered_turns_away_what_no_longer_fits() {
     let second = grid.user.at(&grid[SECOND_BROKER]);
     let large = second.submit(json!({"command": "true", "cores": 4}));
     large.parts_reach([Queued]);
-    let file = grid["north"].config_file();
-    std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replace("cap = 4", "cap = 3"))
-        .unwrap();
+    grid["north"].edit_config(|old| old.replace("cap = 4", "cap = 3"));
     grid.restart("north");
     large.fails(&["at most 3 cores"]);
     second.submit(json!({"command": "true"})).succeeds();

@@ -17,9 +17,7 @@ fn grid_from(format: &str) -> Grid {
     for name in [BROKER, "north"] {
         grid.kill(name);
         // The dumps grow old, and their jobs must not be retired for it.
-        let config = grid[name].config_file();
-        let kept = format!("retention = '36500d'\n{}", fs::read_to_string(&config).unwrap());
-        fs::write(config, kept).unwrap();
+        grid[name].edit_config(|old| format!("retention = '36500d'\n{old}"));
         let store = grid[name].directory.join("state/store");
         fs::remove_dir_all(&store).unwrap();
         fs::create_dir(&store).unwrap();

@@ -176,7 +176,7 @@ fn run_forwards_any_bytes_to_their_end() {
     let sorted = grid.user.sh("seq 1000000 | tac | downbeat run -- sort -n").text();
     assert!(sorted.lines().map(|line| line.parse::<u32>().unwrap()).eq(1..=1_000_000));
     let bytes: Vec<u8> = (0..70_000u32).map(|number| (number * 7 % 256) as u8).collect();
-    std::fs::write(grid.user.home.join("bytes"), &bytes).unwrap();
+    grid.user.save("bytes", &bytes);
     assert_eq!(grid.user.at(&grid["north"]).sh("downbeat run cat <bytes").exits(0), bytes);
     assert_eq!(grid.user.sh("true | downbeat run -- wc -c").text(), "0\n");
     let by_rank = "echo in | downbeat run -n 2 -- sh -c 'echo $DOWNBEAT_RANK$(cat)' | sort";

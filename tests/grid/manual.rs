@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::harness::{Grid, User, block_on};
+use crate::harness::{Grid, User};
 
 pub fn blocks(page: &'static str, language: &str) -> Vec<&'static str> {
     let fence = format!("```{language}\n");
@@ -11,15 +11,7 @@ pub fn blocks(page: &'static str, language: &str) -> Vec<&'static str> {
 
 /// Runs `script` in the user's home, and gives what it printed.
 pub fn shell(user: &User, script: &str) -> String {
-    let programs = Path::new(env!("CARGO_BIN_EXE_downbeat")).parent().unwrap();
-    let mut shell = tokio::process::Command::new("/bin/sh");
-    shell.args(["-ec", script]).current_dir(&user.home).kill_on_drop(true).env_clear();
-    shell.env("PATH", format!("{}:/usr/bin:/bin", programs.display()));
-    shell.env("X509_USER_PROXY", &user.proxy_file).env("X509_CERT_DIR", &user.trust_directory);
-    let output = block_on(async { shell.env("DOWNBEAT_URL", user.url.to_string()).output().await });
-    let output = output.unwrap();
-    assert!(output.status.success(), "{script}\n{output:?}");
-    String::from_utf8(output.stdout).unwrap()
+    user.sh(script).text()
 }
 
 #[test]
@@ -29,7 +21,7 @@ fn the_readme_runs_as_written() {
     std::os::unix::fs::symlink(examples, grid.user.home.join("examples")).unwrap();
     let printed = shell(&grid.user, blocks(readme, "sh")[1]);
     assert!(printed.contains("rank 3 at ") && printed.contains("(ice at west)"), "{printed}");
-    std::fs::write(grid.user.home.join("job.yaml"), blocks(readme, "yaml")[0]).unwrap();
+    grid.user.save("job.yaml", blocks(readme, "yaml")[0]);
     shell(&grid.user, "downbeat check job.yaml");
 }
 

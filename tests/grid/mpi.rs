@@ -180,7 +180,7 @@ fn real_mpi_sums_over_the_network_between_three_sites() {
     let shown = include_str!("../../docs/mpi.md").split("```").nth(1).unwrap();
     assert!(example.ends_with(shown.strip_prefix("yaml").unwrap()), "the manual shows another job");
     let example = example.replace('~', grid.user.home.to_str().unwrap());
-    fs::write(grid.user.home.join("job.yaml"), format!("{example}env: {}\n", over_tcp())).unwrap();
+    grid.user.save("job.yaml", format!("{example}env: {}\n", over_tcp()));
     let before = SITES.map(|site| network.received(site));
     let submitted = grid.user.downbeat(&["submit", "--json", "job.yaml"]).json();
     let job = grid.user.job(submitted["id"].as_str().unwrap());

@@ -95,7 +95,7 @@ fn the_manuals_example_prints_what_the_manual_says() {
     let grid = Grid::demo("grid", &[]);
     let manual = include_str!("../../docs/relays.md");
     let example = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
-    fs::write(grid.user.home.join("coupled.yaml"), example).unwrap();
+    grid.user.save("coupled.yaml", example);
     let id = grid.user.downbeat(&["submit", "--json", "coupled.yaml"]).json()["id"].clone();
     assert_eq!(sorted_logs(&grid.user.job(id.as_str().unwrap())), ["WIND"]);
 }

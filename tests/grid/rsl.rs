@@ -1,14 +1,12 @@
 //! RSL as a job file.
 
-use std::fs;
-
 use downbeat_schemas::SubjobState::{Queued, Ready};
 
 use crate::harness::{Grid, Job, User};
 use crate::manual::{blocks, shell};
 
 fn save(user: &User, text: &str) -> &'static str {
-    fs::write(user.home.join("job.rsl"), text).unwrap();
+    user.save("job.rsl", text);
     "job.rsl"
 }
 
@@ -41,7 +39,7 @@ fn three_parts_start_together_on_three_sites() {
 #[test]
 fn the_manual_runs_and_its_conversion_is_the_same_job() {
     let (grid, page) = (Grid::compass(4), include_str!("../../docs/rsl.md"));
-    fs::write(grid.user.home.join("coupled.rsl"), blocks(page, "rsl")[0]).unwrap();
+    grid.user.save("coupled.rsl", blocks(page, "rsl")[0]);
     let printed = shell(&grid.user, blocks(page, "sh")[0]);
     assert_eq!(printed.matches("hello from ").count(), 4, "{printed}");
     let full = |file| grid.user.downbeat(&["check", "--json", file]).json();
@@ -52,7 +50,7 @@ fn the_manual_runs_and_its_conversion_is_the_same_job() {
 fn a_gatekeeper_takes_its_own_address_and_files_at_the_site() {
     let grid = Grid::compass(1);
     let (north, home) = (grid.user.at(&grid["north"]), grid.user.home.display());
-    fs::write(grid.user.home.join("in put"), "$(data)\n").unwrap();
+    grid.user.save("in put", "$(data)\n");
     let request = |contact: &str, program: &str| {
         format!(
             "&(resourceManagerContact={contact})(directory={home})(executable={program})\
@@ -60,7 +58,7 @@ fn a_gatekeeper_takes_its_own_address_and_files_at_the_site() {
         )
     };
     submit(&north, &request(&north.url.authority(), "/bin/cat")).succeeds();
-    assert_eq!(fs::read_to_string(grid.user.home.join("out")).unwrap(), "$(data)\n");
+    assert_eq!(grid.user.read("out"), "$(data)\n");
     submit(&north, &request("north", "cat")).fails(&["./cat: no such file"]);
     let refused =
         |contact| north.downbeat(&["submit", save(&north, &request(contact, "/bin/cat"))]);

@@ -1,7 +1,6 @@
 //! Other systems' batch scripts, at sites of any kind.
 
 use std::collections::BTreeSet;
-use std::fs;
 
 use crate::harness::systems::{OAR, SLURM};
 use crate::harness::{Cluster, Grid, Job, Site, User, assert_says};
@@ -9,18 +8,8 @@ use crate::manual::{blocks, shell};
 
 const PAGE: &str = include_str!("../../docs/scripts.md");
 
-fn save(user: &User, name: &str, text: &str) {
-    let path = user.home.join(name);
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    fs::write(path, text).unwrap();
-}
-
-fn read(user: &User, name: &str) -> String {
-    fs::read_to_string(user.home.join(name)).unwrap()
-}
-
 fn submit(user: &User, script: &str) -> Job {
-    save(user, "job", script);
+    user.save("job", script);
     user.job(user.downbeat(&["submit", "job"]).text().trim())
 }
 
@@ -38,16 +27,16 @@ fn one_site() -> Grid {
 fn a_folder_goes_out_and_results_come_back_as_in_the_manual() {
     let grid = one_site();
     let user = &grid.user;
-    save(user, "words.pbs", &blocks(PAGE, "bash")[0].replace('\n', "\r\n"));
-    save(user, "data/a.txt", "one two three");
+    user.save("words.pbs", &blocks(PAGE, "bash")[0].replace('\n', "\r\n"));
+    user.save("data/a.txt", "one two three");
     assert_eq!(
         shell(user, blocks(PAGE, "sh")[0]).split_once('\n').unwrap().1,
         "3\ncounting on 2 cores\n"
     );
     assert!(shell(user, blocks(PAGE, "sh")[1]).starts_with("2\n"));
-    assert_eq!(read(user, "words.log"), "counting on 4 cores\n");
+    assert_eq!(user.read("words.log"), "counting on 4 cores\n");
 
-    save(user, "words.yaml", &user.downbeat(&["convert", "words.pbs"]).text());
+    user.save("words.yaml", &user.downbeat(&["convert", "words.pbs"]).text());
     let full = |file| user.downbeat(&["check", "--json", file]).json();
     assert_eq!(full("words.yaml"), full("words.pbs"));
 }
@@ -55,15 +44,12 @@ fn a_folder_goes_out_and_results_come_back_as_in_the_manual() {
 #[test]
 fn each_task_of_the_manuals_array_has_its_index_and_its_log() {
     let grid = one_site();
-    save(&grid.user, "jobs/sizes.sh", blocks(PAGE, "bash")[1]);
-    save(&grid.user, "jobs/data/a", "a");
+    grid.user.save("jobs/sizes.sh", blocks(PAGE, "bash")[1]);
+    grid.user.save("jobs/data/a", "a");
     grid.user.downbeat(&["submit", "--wait", "jobs/sizes.sh"]).exits(0);
     for task in 1..=3 {
-        assert_eq!(
-            read(&grid.user, &format!("logs/task-{task}.txt")),
-            format!("task {task} of 3\n")
-        );
-        assert!(read(&grid.user, &format!("size-{task}")).ends_with("data\n"));
+        assert_eq!(grid.user.read(&format!("logs/task-{task}.txt")), format!("task {task} of 3\n"));
+        assert!(grid.user.read(&format!("size-{task}")).ends_with("data\n"));
     }
 }
 
@@ -72,9 +58,9 @@ fn only_what_is_named_or_asked_for_is_sent() {
     let grid = one_site();
     let user = &grid.user;
     for name in ["named", "asked/for", "private"] {
-        save(user, name, "");
+        user.save(name, "");
     }
-    save(user, "elsewhere/job.sh", "cd $(dirname $0); test -e named && find * -type f | sort");
+    user.save("elsewhere/job.sh", "cd $(dirname $0); test -e named && find * -type f | sort");
     user.downbeat(&["submit", "--wait", "--input", "asked/f*", "elsewhere/job.sh"]).exits(0);
     assert_eq!(user.downbeat(&["logs", "last"]).text(), "asked/for\nnamed\n");
 }
@@ -115,7 +101,7 @@ fn a_script_keeps_its_interpreter_its_text_and_its_status() {
     assert_eq!(job.fails(&[]).exit_code, Some(3));
     assert_eq!(job.logs(), "$(a) \"b\n");
     job.command(&["get", "--to", "got"]).exits(0);
-    assert_eq!(read(&grid.user, "got/`c`; d"), "$(a) \"b\n");
+    assert_eq!(grid.user.read("got/`c`; d"), "$(a) \"b\n");
 }
 
 #[test]
@@ -135,12 +121,12 @@ fn a_signal_is_the_scripts_to_handle() {
 #[test]
 fn what_is_not_honoured_is_named_with_its_line() {
     let grid = one_site();
-    save(&grid.user, "job", "#!/bin/sh\n#PBS -q workq\n#PBS -p 7\ntrue");
+    grid.user.save("job", "#!/bin/sh\n#PBS -q workq\n#PBS -p 7\ntrue");
     let submitted = grid.user.downbeat(&["submit", "--wait", "job"]);
     submitted.exits(0);
     assert_says(submitted.stderr(), "job:3: `#PBS -p 7` is not honoured");
     assert_says(submitted.stderr(), "the queue `workq` is not honoured");
-    save(&grid.user, "job", "#!/bin/sh\n#SBATCH -d afterok:1\ntrue");
+    grid.user.save("job", "#!/bin/sh\n#SBATCH -d afterok:1\ntrue");
     grid.user.downbeat(&["submit", "job"]).is_refused("job:2:1: `#SBATCH -d afterok:1`");
     submit(&grid.user, "#!/bin/sh\n#SBATCH -n 2\nsrun true").fails(&[]);
 }
@@ -155,11 +141,11 @@ fn the_shell_completes_commands_and_options() {
 /// Runs `script` beside a file that it copies, and gives the lines of its output file.
 fn on_real(cluster: &Cluster, script: &str) -> Vec<String> {
     let grid = Cluster::grid(&[cluster], [cluster.site("north", "")]);
-    save(&grid.user, "job.sh", &format!("#!/bin/bash -eu\n{script}\ncp in.dat out.dat\n"));
-    save(&grid.user, "in.dat", "data");
+    grid.user.save("job.sh", &format!("#!/bin/bash -eu\n{script}\ncp in.dat out.dat\n"));
+    grid.user.save("in.dat", "data");
     grid.user.downbeat(&["submit", "--wait", "job.sh"]).exits(0);
-    assert_eq!(read(&grid.user, "out.dat"), "data");
-    read(&grid.user, "log").lines().map(Into::into).collect()
+    assert_eq!(grid.user.read("out.dat"), "data");
+    grid.user.read("log").lines().map(Into::into).collect()
 }
 
 #[track_caller]

@@ -1,7 +1,5 @@
 //! `downbeat simulate`, on a log small enough to work out by hand.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
 use crate::harness::Grid;
@@ -15,7 +13,7 @@ const LOG: &str = "; MaxProcs: 4
 
 fn with_log(log: &str) -> Grid {
     let grid = Grid::empty();
-    fs::write(grid.user.home.join("log.swf"), log).unwrap();
+    grid.user.save("log.swf", log);
     grid
 }
 
@@ -49,7 +47,7 @@ fn all_policies_are_compared_and_drawn() {
     let policies = ["fifo", "easy", "conservative", "fair-share", "plan"];
     let named = |line| serde_json::from_str::<Value>(line).unwrap()["policy"].take();
     assert_eq!(lines.lines().map(named).collect::<Value>(), json!(policies));
-    let plot = fs::read_to_string(grid.user.home.join("plot.svg")).unwrap();
+    let plot = grid.user.read("plot.svg");
     assert!(plot.contains("<svg") && plot.trim_end().ends_with("</svg>"));
     policies.iter().for_each(|policy| assert!(plot.contains(policy), "{policy}"));
 }

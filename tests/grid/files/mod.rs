@@ -6,17 +6,11 @@ mod transfers;
 mod trust;
 mod web;
 
-use std::fs;
-
 use downbeat_schemas::{JobState, Moment};
 use serde_json::json;
 
-use crate::harness::{BROKER, Grid, Site, User, assert_says};
+use crate::harness::{BROKER, Grid, Site, assert_says};
 use crate::manual::blocks;
-
-fn read(user: &User, path: &str) -> String {
-    fs::read_to_string(user.home.join(path)).unwrap()
-}
 
 fn one_site() -> Grid {
     Grid::of([Site::fork("north", 2)])
@@ -32,16 +26,16 @@ fn a_program_and_its_data_go_and_outputs_come_back_through_a_broker_or_directly(
         "command": ["./ocean"], "inputs": ["ocean", "mesh.nc", "data/"], "stdin": "feed",
         "outputs": ["result.nc", "out/*.bin"],
     });
-    fs::write(grid.user.home.join("work/job.json"), job.to_string()).unwrap();
+    grid.user.save("work/job.json", job.to_string());
     for server in [BROKER, "north"] {
         let user = grid.user.at(&grid[server]);
         let job = user.job(user.downbeat(&["submit", "work/job.json"]).text().trim());
         assert!(job.succeeds().results_until > Some(Moment::now()));
         assert_says(job.command(&["status"]).text(), "kept until");
         job.command(&["get", "--to", server]).exits(0);
-        assert_eq!(read(&user, &format!("{server}/result.nc")), "in\nmesh\n1\n");
-        assert_eq!(read(&user, &format!("{server}/downbeat-{}.out", job.id)), "said\n");
-        assert_eq!(read(&user, &format!("{server}/downbeat-{}.err", job.id)), "warned\n");
+        assert_eq!(user.read(&format!("{server}/result.nc")), "in\nmesh\n1\n");
+        assert_eq!(user.read(&format!("{server}/downbeat-{}.out", job.id)), "said\n");
+        assert_eq!(user.read(&format!("{server}/downbeat-{}.err", job.id)), "warned\n");
         user.sh(&format!("test -x {server}/out/x.bin; ! test -x {server}/result.nc")).exits(0);
     }
 }
@@ -85,12 +79,12 @@ fn a_missing_output_fails_the_job_by_name_and_the_others_are_kept() {
     let reason = job.fails(&["output `forgotten.nc` is missing"]).reason.unwrap();
     assert!(!reason.contains("spare"), "{reason}");
     job.command(&["get"]).exits(0);
-    assert_eq!(read(&grid.user, "made"), "1\n");
+    assert_eq!(grid.user.read("made"), "1\n");
 
     let job = grid.user.submit(json!({"command": "echo 2 > made; exit 3", "outputs": outputs}));
     assert_eq!(job.fails(&["code 3"]).exit_code, Some(3));
     job.command(&["get"]).exits(0);
-    assert_eq!(read(&grid.user, "made"), "2\n");
+    assert_eq!(grid.user.read("made"), "2\n");
     grid.user
         .try_submit(json!({"command": "true", "inputs": "absent"}))
         .is_refused("input `absent`");
@@ -132,7 +126,7 @@ fn a_file_at_a_site_draws_the_job_there_and_an_output_may_stay() {
         "inputs": place("archive.dat"), "outputs": place("kept/copy"),
     }));
     assert_eq!(job.succeeds().subjobs[0].site.as_ref().unwrap().as_str(), "west");
-    assert_eq!(read(&grid.user, "kept/copy"), "big\n");
+    assert_eq!(grid.user.read("kept/copy"), "big\n");
     let elsewhere = json!({"command": "true", "site": "north", "inputs": place("archive.dat")});
     grid.user.try_submit(elsewhere).is_refused("west");
     grid.user.submit(json!({"command": "true", "inputs": place("absent")})).fails(&["absent"]);
@@ -141,11 +135,11 @@ fn a_file_at_a_site_draws_the_job_there_and_an_output_may_stay() {
 #[test]
 fn the_manuals_example_runs() {
     let (grid, page) = (one_site(), include_str!("../../../docs/files.md"));
-    fs::write(grid.user.home.join("count.yaml"), blocks(page, "yaml")[0]).unwrap();
+    grid.user.save("count.yaml", blocks(page, "yaml")[0]);
     grid.user.sh("mkdir books; echo one two > books/a.txt; printf '#!/bin/sh\\nmkdir counts; for f; do wc -w < $f > counts/${f##*/}; done' > count; chmod +x count").exits(0);
     grid.user.sh(blocks(page, "sh")[0]).exits(0);
-    assert_eq!(read(&grid.user, "results/counts/a.txt"), "2\n");
-    fs::write(grid.user.home.join("forms.yaml"), blocks(page, "yaml")[1]).unwrap();
+    assert_eq!(grid.user.read("results/counts/a.txt"), "2\n");
+    grid.user.save("forms.yaml", blocks(page, "yaml")[1]);
     let full = grid.user.downbeat(&["check", "--json", "forms.yaml"]).json();
     assert_eq!(grid.user.downbeat(&["check", "--json", &grid.user.write(&full)]).json(), full);
 }

@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::meter::{MIB, Meter};
-use super::{one_site, read};
+use super::one_site;
 use crate::harness::{BROKER, Grid, Site, User, assert_says, eventually};
 
 const SIZE: u64 = 80 * MIB;
@@ -122,7 +122,7 @@ fn small_outputs_outlast_their_site() {
     job.succeeds();
     grid.kill("north");
     job.command(&["get"]).exits(0);
-    assert_eq!(read(&grid.user, "answer"), "42\n");
+    assert_eq!(grid.user.read("answer"), "42\n");
 }
 
 #[test]

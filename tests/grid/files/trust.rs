@@ -1,13 +1,11 @@
 //! Whose files are whose.
 
-use std::fs;
-
 use downbeat_api::ApiError;
 use downbeat_identity::{Excerpts, sign, sign_receipt};
 use downbeat_schemas::files::{Passed, Receipt, Tree};
 use serde_json::json;
 
-use super::{one_site, read};
+use super::one_site;
 use crate::harness::{BROKER, Grid, HandBroker, Site, assert_says, block_on, mandate};
 use crate::refusals::placement;
 
@@ -110,7 +108,7 @@ fn no_path_or_link_leads_outside() {
         let job = json!({"command": "true", "subjobs": [field]});
         user.try_submit(job).is_refused("leads outside the job's directory");
     }
-    fs::write(user.home.join("project/job.yaml"), "command: 'true'\ninputs: data").unwrap();
+    user.save("project/job.yaml", "command: 'true'\ninputs: data");
     user.downbeat(&["submit", "project/job.yaml"]).is_refused("`out` is a link that leads outside");
 
     let command =
@@ -120,7 +118,7 @@ fn no_path_or_link_leads_outside() {
     user.downbeat(&["cat", &job.id, "link/key"]).is_refused("no file");
     user.sh("ln -s ../private got/sub").exits(0);
     job.command(&["get", "--to", "got"]).is_refused("got/sub is a link");
-    assert_eq!(read(user, "private/key"), "secret\n");
+    assert_eq!(user.read("private/key"), "secret\n");
 }
 
 #[test]

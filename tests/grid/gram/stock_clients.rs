@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use downbeat_schemas::{Moment, Span};
@@ -183,9 +183,7 @@ impl Drop for Gram5 {
 
 /// As `grid.json` gives it.
 fn demo_resource(grid: &Grid) -> String {
-    let roster: PathBuf = grid.directory.join("grid.json");
-    let roster: serde_json::Value = serde_json::from_slice(&fs::read(roster).unwrap()).unwrap();
-    roster["sites"]["north"]["gram"].as_str().unwrap().into()
+    grid.roster()["sites"]["north"]["gram"].as_str().unwrap().into()
 }
 
 #[test]

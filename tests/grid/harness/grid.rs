@@ -66,8 +66,7 @@ impl Grid {
 
     /// The same, but `west` hides its load, so that no part is held back while `west` is busy.
     pub fn compass_with_quiet_west(cores: u32) -> Self {
-        let quiet = "[[disclose]]\nto = '*'\nlevel = 'static'";
-        let west = Site::new("west", &format!("adapter = 'fork'\ncores = {cores}\n{quiet}"));
+        let west = Site::fork("west", cores).disclosing("level = 'static'");
         Self::of([Site::fork("north", cores), Site::fork("south", cores), west])
     }
 
@@ -100,8 +99,7 @@ impl Grid {
     /// Gives the `export` lines.
     pub fn demo_up(&mut self, options: &[&str]) -> String {
         let exports = self.demo_command("up", options).text();
-        let roster = fs::read(self.directory.join("grid.json")).unwrap();
-        let roster: Value = serde_json::from_slice(&roster).unwrap();
+        let roster = self.roster();
         let sites = roster["sites"].as_object().unwrap().iter().map(|(it, site)| (&**it, site));
         for (name, entry) in sites.chain([(BROKER, &roster["broker"])]) {
             let url = entry["url"].as_str().unwrap().parse().unwrap();
@@ -115,6 +113,11 @@ impl Grid {
         self.user.proxy_file = exported("X509_USER_PROXY=").into();
         self.user.trust_directory = exported("X509_CERT_DIR=").into();
         exports
+    }
+
+    /// A demo's `grid.json`.
+    pub fn roster(&self) -> Value {
+        serde_json::from_slice(&fs::read(self.directory.join("grid.json")).unwrap()).unwrap()
     }
 
     pub fn demo_command(&self, action: &str, options: &[&str]) -> Finished {
@@ -209,8 +212,7 @@ impl Grid {
 
     /// Restarts a server with a changed configuration.
     pub fn reconfigure(&mut self, name: &str, change: impl FnOnce(String) -> String) {
-        let file = self[name].config_file();
-        fs::write(&file, change(fs::read_to_string(&file).unwrap())).unwrap();
+        self[name].edit_config(change);
         self.restart(name);
         for user in [&self.user, &self.user.at(&self[name])] {
             let client = block_on(user.connect()).unwrap();
@@ -218,6 +220,24 @@ impl Grid {
                 block_on(client.sites()).unwrap().iter().all(|site| site.unreachable.is_none())
             });
         }
+    }
+
+    /// Restarts a server with more tables in its configuration.
+    pub fn add_tables(&mut self, name: &str, tables: &str) {
+        self[name].edit_config(|config| format!("{config}\n{tables}\n"));
+        self.restart_linked(name);
+    }
+
+    /// The same for top-level keys.
+    pub fn add_keys(&mut self, name: &str, keys: &str) {
+        self[name].edit_config(|config| format!("{keys}\n{config}"));
+        self.restart_linked(name);
+    }
+
+    /// Returns once the broker reaches every site.
+    pub fn restart_linked(&mut self, name: &str) {
+        self.restart(name);
+        self.sites_until(|site| site.unreachable.is_none());
     }
 
     pub fn restart(&mut self, name: &str) {

@@ -38,6 +38,11 @@ impl Site {
         Self::new(name, &format!("adapter = 'fork'\ncores = {cores}"))
     }
 
+    /// What it tells everybody. `rule` is the rest of a `[[disclose]]` table.
+    pub fn disclosing(self, rule: &str) -> Self {
+        Self { batch: format!("{}\n[[disclose]]\nto = '*'\n{rule}", self.batch), ..self }
+    }
+
     /// Lists more brokers, by the names that [`Grid::certify`](super::Grid::certify) takes.
     pub fn also_for(self, brokers: &[&str]) -> Self {
         Self { brokers: brokers.iter().map(|name| name.to_string()).collect(), ..self }
@@ -101,6 +106,11 @@ impl Server {
 
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.directory.join("log")).unwrap_or_default()).into()
+    }
+
+    /// Changes the file, and tells the server nothing.
+    pub fn edit_config(&self, change: impl FnOnce(String) -> String) {
+        fs::write(self.config_file(), change(self.config())).unwrap();
     }
 
     /// Replaces its list of banned subjects.

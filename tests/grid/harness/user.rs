@@ -48,14 +48,25 @@ impl User {
     }
 
     pub fn set_profile(&self, profile: &str) {
-        fs::create_dir_all(self.home.join(".config/downbeat")).unwrap();
-        fs::write(self.home.join(".config/downbeat/profile.yaml"), profile).unwrap();
+        self.save(".config/downbeat/profile.yaml", profile);
+    }
+
+    /// Writes a file below the home directory.
+    pub fn save(&self, path: &str, contents: impl AsRef<[u8]>) {
+        let path = self.home.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.home.join(path)).unwrap()
     }
 
     /// Saves a job file in the home directory, and gives its name.
     pub fn write(&self, description: &Value) -> String {
         let name = format!("{}.json", Ticket::from_random(downbeat_identity::random()));
-        fs::write(self.home.join(&name), description.to_string()).unwrap();
+        self.save(&name, description.to_string());
         name
     }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{admin, edit, listed, signal};
+use super::{admin, listed, signal};
 use crate::harness::{Grid, Site, eventually, processes};
 
 #[test]
@@ -41,7 +41,7 @@ fn as_root_a_sites_program_maps_identities_and_the_audit_log_names_the_account()
     );
     fs::write(&program, script).unwrap();
     fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
-    edit(&grid, "north", |old| {
+    grid["north"].edit_config(|old| {
         old.replace("[batch]", &format!("map_program = [{program:?}]\n[batch]"))
     });
     grid.restart("north");
@@ -71,10 +71,11 @@ fn as_root_workers_follow_what_is_in_force_and_not_the_file() {
     grid.map(&[(&one, &accounts[0]), (&two, &accounts[1])]);
     one.submit(json!({"command": "true"})).succeeds();
     fs::set_permissions(grid["north"].config_file(), Permissions::from_mode(0o600)).unwrap();
-    edit(&grid, "north", |old| format!("software = {{ hello = 'export GREETING=hello' }}\n{old}"));
+    grid["north"]
+        .edit_config(|old| format!("software = {{ hello = 'export GREETING=hello' }}\n{old}"));
     signal(&grid, "north", Signal::SIGHUP);
     grid.sites_until(|site| format!("{:?}", site.view).contains("hello"));
-    edit(&grid, "north", |old| format!("nonsense = 1\n{old}"));
+    grid["north"].edit_config(|old| format!("nonsense = 1\n{old}"));
     admin(&grid, "north", &["reload"]).is_refused("unknown field `nonsense`");
     // The first has a worker from before, and the second gets a new one.
     for user in [one, two] {

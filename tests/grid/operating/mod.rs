@@ -7,8 +7,6 @@ mod restrictions;
 mod retention;
 mod watching;
 
-use std::fs;
-
 use nix::sys::signal::{Signal, kill};
 use serde_json::Value;
 
@@ -25,14 +23,9 @@ fn listed(grid: &Grid, server: &str, words: &[&str]) -> Vec<Value> {
     answer.as_array().unwrap().clone()
 }
 
-fn edit(grid: &Grid, server: &str, change: impl FnOnce(String) -> String) {
-    let file = grid[server].config_file();
-    fs::write(&file, change(fs::read_to_string(&file).unwrap())).unwrap();
-}
-
 /// Puts top-level keys in force.
 fn reload_with(grid: &Grid, server: &str, keys: &str) {
-    edit(grid, server, |old| format!("{keys}\n{old}"));
+    grid[server].edit_config(|old| format!("{keys}\n{old}"));
     admin(grid, server, &["reload"]).text();
 }
 

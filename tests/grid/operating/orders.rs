@@ -44,8 +44,8 @@ fn a_drain_outlives_restarts_and_the_broker_plans_around_it() {
 
 #[test]
 fn a_queued_job_leaves_a_site_that_is_drained() {
-    let hidden = "adapter = 'fork'\ncores = 1\n[[disclose]]\nto = '*'\nlevel = 'static'";
-    let grid = Grid::of([Site::new("north", hidden), Site::fork("south", 1)]);
+    let hidden = Site::fork("north", 1).disclosing("level = 'static'");
+    let grid = Grid::of([hidden, Site::fork("south", 1)]);
     let _busy = grid.occupy_locally("north", 1);
     admin(&grid, BROKER, &["drain", "south"]).text();
     let job = grid.user.submit(json!({"command": "true"}));
@@ -115,8 +115,8 @@ fn only_admins_list_hold_and_cancel_the_jobs_of_others() {
 
 #[test]
 fn a_site_holds_and_cancels_the_parts_that_a_broker_sent() {
-    let hidden = "adapter = 'fork'\ncores = 1\n[[disclose]]\nto = '*'\nlevel = 'none'";
-    let mut grid = Grid::of([Site::new("north", hidden)]);
+    let hidden = Site::fork("north", 1).disclosing("level = 'none'");
+    let mut grid = Grid::of([hidden]);
     let gate = grid.gate();
     let running = grid.user.at(&grid["north"]).submit(json!({"command": gate.wait()}));
     running.reaches(JobState::Running);

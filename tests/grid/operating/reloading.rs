@@ -3,21 +3,21 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{admin, edit, reload_with, signal};
+use super::{admin, reload_with, signal};
 use crate::harness::{BROKER, Grid, Site, assert_says, eventually};
 
 #[test]
 fn a_bad_file_changes_nothing_and_says_why() {
     let grid = Grid::of([Site::fork("north", 1)]);
-    edit(&grid, BROKER, |old| format!("users = []\nsilense = '1m'\n{old}"));
+    grid[BROKER].edit_config(|old| format!("users = []\nsilense = '1m'\n{old}"));
     admin(&grid, BROKER, &["reload"]).is_refused("line 2: unknown field `silense`");
-    edit(&grid, "north", |old| format!("[broken\n{old}"));
+    grid["north"].edit_config(|old| format!("[broken\n{old}"));
     signal(&grid, "north", Signal::SIGHUP);
     eventually("it complains", || grid["north"].log().contains("the old settings stay in force"));
     grid.user.submit(json!({"command": "true"})).succeeds();
     assert_says(admin(&grid, BROKER, &["status"]).text(), "silense");
 
-    edit(&grid, BROKER, |old| old.replace("silense = '1m'", ""));
+    grid[BROKER].edit_config(|old| old.replace("silense = '1m'", ""));
     signal(&grid, BROKER, Signal::SIGHUP);
     eventually("it reloads", || grid[BROKER].log().contains("reloaded"));
     grid.user.try_submit(json!({"command": "true"})).is_refused("`users`");
@@ -27,7 +27,7 @@ fn a_bad_file_changes_nothing_and_says_why() {
 fn a_key_that_needs_a_restart_is_named_each_time_and_the_others_count() {
     let grid = Grid::of([Site::fork("north", 1)]);
     let keys = "software = { hello = 'export GREETING=hello' }\npoll_interval = '2s'";
-    edit(&grid, "north", |old| format!("{keys}\n{old}"));
+    grid["north"].edit_config(|old| format!("{keys}\n{old}"));
     let first = admin(&grid, "north", &["reload"]);
     assert_eq!(first.exits(1), b"reloaded `software`\n");
     assert_says(first.stderr(), "restart the server for the change to `poll_interval`");

@@ -1,10 +1,8 @@
 //! A site that runs only certain commands.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
-use super::{admin, edit, reload_with};
+use super::{admin, reload_with};
 use crate::harness::{Grid, Site};
 
 const RULES: &str = "commands = { allow = ['/bin/echo', '/usr/bin/print*'], env = ['OMP_*'] }";
@@ -18,8 +16,8 @@ fn a_job_can_bring_no_code_of_its_own() {
         job.succeeds();
         job.logs()
     };
-    fs::write(grid.user.home.join("echo"), "#!/bin/sh\n/bin/echo uploaded").unwrap();
-    fs::write(grid.user.home.join("table.csv"), "GCONV_PATH\n.\n").unwrap();
+    grid.user.save("echo", "#!/bin/sh\n/bin/echo uploaded");
+    grid.user.save("table.csv", "GCONV_PATH\n.\n");
     assert_eq!(run(json!({"command": ["echo", "hi"], "inputs": ["echo"]})), "hi\n");
     assert_eq!(
         run(json!({"command": ["/usr/bin/printenv", "OMP_X"], "env": {"OMP_X": "1"}})),
@@ -56,6 +54,6 @@ fn the_manuals_rules_load() {
 #[test]
 fn gram_would_be_a_way_around_them() {
     let grid = Grid::of([Site::fork("north", 1)]);
-    edit(&grid, "north", |old| format!("{RULES}\n{old}"));
+    grid["north"].edit_config(|old| format!("{RULES}\n{old}"));
     admin(&grid, "north", &["reload"]).is_refused("needs `gram = false`");
 }

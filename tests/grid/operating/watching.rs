@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tokio::net::TcpSocket;
 
-use super::{admin, edit, listed, signal};
+use super::{admin, listed, signal};
 use crate::harness::{BROKER, Grid, Site, assert_says, eventually, processes};
 
 const PAGE: &str = include_str!("../../../docs/operating.md");
@@ -101,7 +101,7 @@ fn the_log_can_be_json_and_warns_of_a_certificate_that_runs_out() {
     let mut grid = Grid::of([Site::fork("north", 1)]);
     assert_says(admin(&grid, BROKER, &["status"]).text(), "host certificate host.pem expires in");
     grid.kill(BROKER);
-    edit(&grid, BROKER, |old| format!("audit = 'elsewhere/audit.log'\n{old}"));
+    grid[BROKER].edit_config(|old| format!("audit = 'elsewhere/audit.log'\n{old}"));
     let config = grid[BROKER].config_file();
     let mut broker =
         grid.user.start(&["broker", "--log-format=json", "--config", config.to_str().unwrap()]);

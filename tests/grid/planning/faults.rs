@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use downbeat_schemas::{JobState, SubjobState};
 use serde_json::json;
 
-use super::{disclosing, reconfigure, restart_broker, shares, verdict};
+use super::{shares, verdict};
 use crate::harness::{BROKER, Grid, Site, assert_says, eventually};
 
 #[test]
@@ -47,7 +47,7 @@ fn a_users_bad_script_counts_against_no_site() {
 #[test]
 fn a_silent_site_keeps_its_jobs_unless_they_may_run_again() {
     let mut grid = Grid::of([Site::fork("north", 2).with("speed = 4"), Site::fork("south", 2)]);
-    reconfigure(&mut grid, "silence = '1s'", "");
+    grid.add_keys(BROKER, "silence = '1s'");
     let (gate, started, old) = (grid.gate(), grid.trace(), grid.trace());
     let patient = grid.user.submit(json!({"command": started.note("once") + ";" + &gate.wait()}));
     let at_north = format!("{}; exec sleep 600", old.note("$$"));
@@ -74,7 +74,8 @@ fn a_silent_site_keeps_its_jobs_unless_they_may_run_again() {
 
 #[test]
 fn a_restart_finds_jobs_in_every_state_and_overbooks_nothing() {
-    let mut grid = Grid::of([Site::fork("north", 2), disclosing("south", 1, "level = 'static'")]);
+    let mut grid =
+        Grid::of([Site::fork("north", 2), Site::fork("south", 1).disclosing("level = 'static'")]);
     let (ran, local) = (grid.trace(), grid.occupy_locally("south", 1));
     let submit = |name, site| grid.user.submit(json!({"command": ran.note(name), "site": site}));
     submit("done", "north").succeeds();
@@ -87,7 +88,7 @@ fn a_restart_finds_jobs_in_every_state_and_overbooks_nothing() {
     queued.parts_reach([SubjobState::Queued]);
     held.command(&["hold"]).exits(0);
 
-    restart_broker(&mut grid);
+    grid.restart_linked(BROKER);
     let states = [&gathered, &queued, &waiting, &held].map(|job| job.status().state);
     assert_eq!(states, [JobState::Queued, JobState::Queued, JobState::Waiting, JobState::Held]);
     assert_eq!(ran.lines(), ["done"]);

@@ -3,8 +3,7 @@
 use downbeat_schemas::JobState;
 use serde_json::json;
 
-use super::{reconfigure, restart_broker};
-use crate::harness::{Grid, Site, assert_says};
+use crate::harness::{BROKER, Grid, Site, assert_says};
 
 const QUEUES: &str = "
 [groups]
@@ -24,7 +23,7 @@ per_user = { jobs = 2, running = 1 }
 #[test]
 fn queues_route_limit_and_keep_out() {
     let mut grid = Grid::of([Site::fork("north", 4)]);
-    reconfigure(&mut grid, "", QUEUES);
+    grid.add_tables(BROKER, QUEUES);
     let gate = grid.gate();
     let long = json!({"command": gate.wait(), "walltime": "2h"});
     let [first, second] = [(); 2].map(|()| grid.user.submit(long.clone()));
@@ -51,7 +50,8 @@ fn queues_route_limit_and_keep_out() {
 #[test]
 fn an_admin_switches_policy_with_jobs_waiting_and_the_switch_lasts() {
     let mut grid = Grid::of([Site::fork("north", 2)]);
-    reconfigure(&mut grid, "admins = ['/O=Test/CN=Admin']", "[planning]\npolicy = 'fifo'");
+    grid[BROKER].edit_config(|old| format!("admins = ['/O=Test/CN=Admin']\n{old}"));
+    grid.add_tables(BROKER, "[planning]\npolicy = 'fifo'");
     let (admin, blocker) =
         (grid.user_with(&grid.certify("Admin")), grid.occupy(&grid.user, "north", 1));
     let wide = grid.user.submit(json!({"command": "true", "count": 2}));
@@ -63,7 +63,7 @@ fn an_admin_switches_policy_with_jobs_waiting_and_the_switch_lasts() {
 
     admin.downbeat(&["policy", "easy"]).exits(0);
     narrow.succeeds();
-    restart_broker(&mut grid);
+    grid.restart_linked(BROKER);
     assert_eq!(grid.user.downbeat(&["policy", "--json"]).json()["policy"], "easy");
     assert_eq!(wide.status().state, JobState::Waiting);
     blocker.open();

@@ -3,8 +3,8 @@
 use downbeat_schemas::{JobState, SubjobState};
 use serde_json::{Value, json};
 
-use super::{disclosing, shares, verdict};
-use crate::harness::{Grid, Site, assert_says};
+use super::{shares, verdict};
+use crate::harness::{BROKER, Grid, Site, assert_says};
 
 #[test]
 fn the_faster_site_wins_until_it_is_full() {
@@ -17,7 +17,8 @@ fn the_faster_site_wins_until_it_is_full() {
 
 #[test]
 fn a_site_that_its_own_users_fill_is_passed_over() {
-    let grid = Grid::of([disclosing("north", 1, "level = 'full'"), Site::fork("south", 1)]);
+    let grid =
+        Grid::of([Site::fork("north", 1).disclosing("level = 'full'"), Site::fork("south", 1)]);
     let _blocker = grid.occupy_locally("north", 1);
     grid.sites_until(|site| {
         let free = site.view.as_ref().and_then(|it| it.load.as_ref()).map(|it| it.free_cores);
@@ -56,8 +57,8 @@ fn requirements_select_a_site_and_each_other_one_gives_its_reason() {
 
 #[test]
 fn quiet_sites_get_work_and_what_they_refuse_goes_elsewhere() {
-    let east = disclosing("east", 1, "level = 'none'");
-    let grid = Grid::of([east, disclosing("north", 2, "level = 'static'\ncap = 2")]);
+    let east = Site::fork("east", 1).disclosing("level = 'none'");
+    let grid = Grid::of([east, Site::fork("north", 2).disclosing("level = 'static'\ncap = 2")]);
     assert_eq!(shares(&grid.user.submit(json!({"command": "true"})).succeeds()), "1@east");
     let wide = grid.user.submit(json!({"command": "true", "count": 2}));
     assert_eq!(shares(&wide.succeeds()), "2@north");
@@ -72,9 +73,9 @@ fn quiet_sites_get_work_and_what_they_refuse_goes_elsewhere() {
 
 #[test]
 fn a_job_stuck_behind_local_users_moves_and_runs_once() {
-    let north = disclosing("north", 1, "level = 'static'");
+    let north = Site::fork("north", 1).disclosing("level = 'static'");
     let mut grid = Grid::of([north, Site::fork("south", 1)]);
-    super::reconfigure(&mut grid, "", "[planning]\nmove_after = '100ms'");
+    grid.add_tables(BROKER, "[planning]\nmove_after = '100ms'");
     let (local, ours) = (grid.occupy_locally("north", 1), grid.occupy(&grid.user, "south", 1));
     let ran = grid.trace();
     let job = grid.user.submit(json!({"command": ran.note("$DOWNBEAT_SITE")}));

@@ -3,7 +3,7 @@
 use downbeat_schemas::JobState;
 use serde_json::{Value, json};
 
-use super::{disclosing, shares};
+use super::shares;
 use crate::harness::{Grid, Site};
 
 fn split(count: u32, max_sites: u32) -> Value {
@@ -36,8 +36,11 @@ fn a_waiting_subjob_is_divided_anew_when_cores_come_free() {
 #[test]
 fn a_refused_piece_goes_to_a_site_that_has_no_other() {
     let fussy = "level = 'summary'\n[[charge]]\nsubject = '*'\nprojects = ['geo']";
-    let grid =
-        Grid::of([Site::fork("north", 3), disclosing("south", 3, fussy), Site::fork("west", 1)]);
+    let grid = Grid::of([
+        Site::fork("north", 3),
+        Site::fork("south", 3).disclosing(fussy),
+        Site::fork("west", 1),
+    ]);
     let mut job = split(4, 2);
     job["project"] = "bio".into();
     assert_eq!(shares(&grid.user.submit(job).succeeds()), "3@north 1@west");

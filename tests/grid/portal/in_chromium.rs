@@ -8,7 +8,6 @@ use std::{env, fs};
 use downbeat_schemas::JobState;
 use serde_json::json;
 
-use super::reconfigure;
 use crate::harness::{BROKER, Grid, Site};
 
 #[track_caller]
@@ -30,7 +29,7 @@ fn run(grid: &Grid, script: &str, arguments: &[&str]) {
 fn browser_signs_in_submits_watches_downloads_and_cancels() {
     let grid = Grid::demo("grid", &[]);
     let later = json!({"name": "later", "command": "true", "start_after": "+1h"});
-    fs::write(grid.user.home.join("later.json"), later.to_string()).unwrap();
+    grid.user.save("later.json", later.to_string());
     run(&grid, "journey.js", &[]);
 }
 
@@ -38,7 +37,7 @@ fn browser_signs_in_submits_watches_downloads_and_cancels() {
 #[ignore = "needs chromium, node and the packages in browser/package.json"]
 fn browser_lends_its_cookie_to_another_origin_in_vain() {
     let mut grid = Grid::of([Site::fork("north", 1)]);
-    reconfigure(&mut grid, "[portal]\nloopback_http = true");
+    grid.add_tables(BROKER, "[portal]\nloopback_http = true");
     grid.user.submit(json!({"command": grid.gate().wait()})).reaches(JobState::Running);
     run(&grid, "other_origin.js", &[]);
 }
@@ -56,6 +55,6 @@ fn browser_signs_in_at_an_independent_openid_provider() {
          [portal]\nloopback_http = true\n\
          openid = {{issuer = '{issuer}', client_id = 'portal', client_secret_file = 'secret'}}"
     );
-    reconfigure(&mut grid, &tables);
+    grid.add_tables(BROKER, &tables);
     run(&grid, "openid.js", &[&issuer, secret, &portal, &portal.replace("https", "http")]);
 }

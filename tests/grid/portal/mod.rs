@@ -7,12 +7,5 @@ mod submitting;
 mod tokens;
 mod visitor;
 
-use crate::harness::{BROKER, Grid};
-
 /// It would show as an image, and run a script, if it were ever taken for HTML.
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
-
-/// Adds tables to the broker's configuration.
-fn reconfigure(grid: &mut Grid, tables: &str) {
-    grid.reconfigure(BROKER, |config| format!("{config}\n{tables}"));
-}

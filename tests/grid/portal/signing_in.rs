@@ -2,7 +2,6 @@ use std::fs;
 
 use downbeat_schemas::{Moment, Span};
 
-use super::reconfigure;
 use super::visitor::{Visitor, link};
 use crate::harness::{BROKER, Grid, Site};
 use crate::manual::{blocks, shell};
@@ -63,7 +62,7 @@ fn a_ban_and_a_revocation_end_a_session_at_once() {
 #[test]
 fn without_tls_a_session_has_a_private_host_and_the_api_is_closed() {
     let mut grid = small_grid();
-    reconfigure(&mut grid, "[portal]\nloopback_http = true");
+    grid.add_tables(BROKER, "[portal]\nloopback_http = true");
     let [visitor, second] = [(); 2].map(|()| Visitor::signed_in(&grid.user));
     assert!(visitor.origin.starts_with("http://") && visitor.origin != second.origin);
     visitor.page("/");
@@ -85,7 +84,7 @@ fn browsers_can_have_a_name_and_a_certificate_of_their_own() {
     web.unwrap().save(&grid[BROKER].directory.join("web.pem")).unwrap();
     let url = format!("https://{name}:{}", grid[BROKER].url.port);
     let files = "certificate = 'web.pem'\nkey = 'web.pem'";
-    reconfigure(&mut grid, &format!("[portal.web]\nurl = '{url}'\n{files}"));
+    grid.add_tables(BROKER, &format!("[portal.web]\nurl = '{url}'\n{files}"));
     let visitor = Visitor::signed_in(&grid.user);
     assert_eq!(visitor.origin, url);
     visitor.page("/");
@@ -105,7 +104,7 @@ fn the_manuals_examples_work() {
         fs::copy(home.join("host.pem"), home.join(name)).unwrap();
     }
     let tokens = "[tokens]\naudiences = ['grid']\nissuers = [{url = 'https://login.example.org'}]";
-    reconfigure(&mut grid, &format!("{tokens}\n{}", blocks(page, "toml")[0]));
+    grid.add_tables(BROKER, &format!("{tokens}\n{}", blocks(page, "toml")[0]));
     assert!(link(&grid.user).starts_with("https://portal.example.org:2119/enter?"));
     let stranger = Visitor::stranger(&grid.user, &grid.user.url.to_string());
     stranger.get("/").is(401, "Sign in at login.example.org");

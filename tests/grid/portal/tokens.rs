@@ -9,8 +9,8 @@ use crate::harness::Grid;
 /// And what `grid.json` says of its issuer.
 fn demo() -> (Grid, Value) {
     let grid = Grid::demo("grid", &["--site", "north=fork:1"]);
-    let roster = std::fs::read(grid.directory.join("grid.json")).unwrap();
-    (grid, serde_json::from_slice::<Value>(&roster).unwrap()["issuer"].take())
+    let issuer = grid.roster()["issuer"].take();
+    (grid, issuer)
 }
 
 #[test]

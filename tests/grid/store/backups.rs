@@ -69,7 +69,7 @@ fn a_backup_under_load_restores_holds_jobs_and_runs_none_again() {
     }
     assert_eq!(jobs[15].status().exit_code, Some(3));
     last_lone.command(&["get", "--to", "got"]).exits(0);
-    assert_eq!(fs::read_to_string(grid.user.home.join("got/out")).unwrap(), "made\n");
+    assert_eq!(grid.user.read("got/out"), "made\n");
     assert_input_survives(&with_input, "kept");
     eventually("the agents are gone", || grid.processes("agent").is_empty());
     assert_eq!(ran.sorted(), before);

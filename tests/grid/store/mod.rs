@@ -6,8 +6,6 @@ mod brokers;
 mod postgres;
 mod s3;
 
-use std::fs;
-
 use serde_json::json;
 
 use crate::harness::{BROKER, Grid, Job};
@@ -21,7 +19,7 @@ fn store(grid: &Grid, server: &str, arguments: &str) -> String {
 fn move_to(grid: &mut Grid, table: &str) {
     grid.kill(BROKER);
     let file = grid[BROKER].config_file();
-    fs::write(&file, fs::read_to_string(&file).unwrap() + table).unwrap();
+    grid[BROKER].edit_config(|old| old + table);
     let start = format!("downbeat broker --log error --config {file:?}");
     grid.user.sh(&start).is_refused("`downbeat store move` takes it");
     grid.user.sh(&store(grid, BROKER, "move")).exits(0);
@@ -31,7 +29,7 @@ fn move_to(grid: &mut Grid, table: &str) {
 
 /// A held job that will print an input, which only the broker has.
 fn held_with_input(grid: &mut Grid, text: &str) -> Job {
-    fs::write(grid.user.home.join("input"), text).unwrap();
+    grid.user.save("input", text);
     grid.kill("north");
     let job =
         grid.user.submit(json!({"command": "cat input", "inputs": ["input"], "site": "north"}));

@@ -1,13 +1,11 @@
 //! Jobs that a server signs for its users.
 
-use std::fs;
-
 use downbeat_identity::sign;
 use downbeat_schemas::{Attestation, JobState, Mandate, Moment};
 use serde_json::json;
 
 use super::provider::Provider;
-use super::{Calls, add_tables, bearer, believing_the_broker, done, grid_with, refused};
+use super::{Calls, bearer, believing_the_broker, done, grid_with, refused};
 use crate::harness::{BROKER, Grid, Site, assert_says, block_on, eventually, mandate};
 
 #[test]
@@ -32,7 +30,7 @@ fn a_job_outlives_its_token() {
     later.downbeat(&["wait", id]).exits(0);
     assert_eq!(later.downbeat(&["logs", id]).text(), "kept\n");
     later.downbeat(&["get", id, "--to", "fetched"]).exits(0);
-    assert_eq!(fs::read_to_string(later.home.join("fetched/result")).unwrap(), "kept\n");
+    assert_eq!(later.read("fetched/result"), "kept\n");
     bearer(&grid.user, &token).downbeat(&["logs", id]).is_refused("run `downbeat login`");
 }
 
@@ -41,7 +39,7 @@ fn the_server_renews_its_signature_while_a_job_waits() {
     let (provider, site) = (Provider::start(), believing_the_broker());
     let mut grid = Grid::of([Site::new("north", &format!("adapter = 'fork'\ncores = 1\n{site}"))]);
     let table = provider.table().replace("[tokens]", "[tokens]\nattestation_life = '4s'");
-    add_tables(&mut grid, BROKER, &table);
+    grid.add_tables(BROKER, &table);
     let blocker = grid.occupy(&grid.user, "north", 1);
     let (calls, path) =
         (Calls::new(&grid.user, &provider.token(json!({}))), "/v1/jobs?id=patient-job");
@@ -58,7 +56,7 @@ fn the_server_renews_its_signature_while_a_job_waits() {
 fn a_site_takes_only_its_own_word_unless_it_lists_others() {
     let provider = Provider::start();
     let mut grid = grid_with(&provider, "");
-    add_tables(&mut grid, "north", &provider.table());
+    grid.add_tables("north", &provider.table());
     let [owner, other] = ["owner", "other"].map(|sub| provider.token(json!({"sub": sub})));
     let [owner, other] = [owner, other].map(|token| bearer(&grid.user, &token));
     let run = ["run", "--", "true"];
@@ -68,7 +66,7 @@ fn a_site_takes_only_its_own_word_unless_it_lists_others() {
     let status = grid.user.at(&grid["north"]).job(&direct.id).succeeds();
     assert_eq!(status.attester, Some(Grid::subject("north")));
 
-    add_tables(&mut grid, "north", &believing_the_broker());
+    grid.add_tables("north", &believing_the_broker());
     owner.downbeat(&run).exits(0);
     assert_says(other.downbeat(&run).stderr(), unheard);
     assert_eq!(grid.user.submit(json!({"command": "true"})).succeeds().attester, None);
@@ -136,7 +134,7 @@ fn the_command_line_needs_no_certificate() {
     assert_eq!(job.logs(), "new\n");
 
     // More than a connection may send before it has authenticated.
-    fs::write(user.home.join("data"), vec![7; 1 << 20]).unwrap();
+    user.save("data", vec![7; 1 << 20]);
     let job = user.submit(json!({"command": "wc -c < data", "inputs": ["data"]}));
     job.command(&["wait"]).exits(0);
     assert_eq!(job.logs(), "1048576\n");
@@ -153,8 +151,7 @@ fn a_portal_acts_for_those_it_is_trusted_for_and_the_record_names_both() {
     let provider = Provider::start();
     let mut grid = grid_with(&provider, &believing_the_broker());
     let (portal, user) = (format!("/iss={}/sub=portal", provider.url), grid.user.subject());
-    add_tables(
-        &mut grid,
+    grid.add_tables(
         BROKER,
         &format!("[[tokens.portals]]\nsubject = '{portal}'\nusers = ['{user}']"),
     );

@@ -6,7 +6,7 @@ use downbeat_schemas::{JobState, Mandate};
 use serde_json::json;
 
 use super::provider::Provider;
-use super::{Calls, add_tables, bearer, believing_the_broker, done, grid_with};
+use super::{Calls, bearer, believing_the_broker, done, grid_with};
 use crate::harness::{BROKER, Grid, Site, User, assert_says, block_on, mandate};
 
 fn member(grid: &Grid, provider: &Provider, sub: &str, groups: &[&str]) -> User {
@@ -20,7 +20,7 @@ fn groups_open_the_brokers_queues_and_the_sites() {
     let mut grid = grid_with(&provider, &site);
     let queues = "[[planning.queues]]\nname = 'all'\n\
                   [[planning.queues]]\nname = 'fast'\ngroups = ['/cms/higgs', '/atlas']";
-    add_tables(&mut grid, BROKER, queues);
+    grid.add_tables(BROKER, queues);
     let [higgs, plain, liar] =
         ["/cms/higgs", "/cms", "/atlas"].map(|group| member(&grid, &provider, "owner", &[group]));
     let fast = json!({"command": "true", "grid_queue": "fast"});
@@ -36,7 +36,7 @@ fn groups_open_the_brokers_queues_and_the_sites() {
 fn the_group_that_has_used_less_goes_first() {
     let provider = Provider::start();
     let mut grid = grid_with(&provider, &believing_the_broker());
-    add_tables(&mut grid, BROKER, "[planning]\npolicy = 'fair-share'");
+    grid.add_tables(BROKER, "[planning]\npolicy = 'fair-share'");
     let [busy, rested] =
         ["/cms/a", "/cms/b"].map(|group| member(&grid, &provider, "owner", &[group]));
     let (gate, order) = (grid.gate(), grid.trace());
@@ -85,7 +85,7 @@ fn as_root_groups_map_to_accounts_and_pools() {
         grid.user.subject()
     );
     fs::write(grid.directory.join("grid-mapfile"), map).unwrap();
-    add_tables(&mut grid, "north", &provider.table().replace("users =", "# users ="));
+    grid.add_tables("north", &provider.table().replace("users =", "# users ="));
     let at_site = |sub, groups| member(&grid, &provider, sub, groups).at(&grid["north"]);
     let account = |sub, groups| at_site(sub, groups).downbeat(&["run", "--", "id", "-un"]);
 
@@ -117,6 +117,6 @@ fn as_root_the_hosts_key_cannot_speak_for_users_with_certificates() {
     let refused = submit(&grid, "south").unwrap().reaches(JobState::Failed);
     assert_says(refused.reason.unwrap(), "no valid proxy from GRAM");
     let server = Grid::subject("north");
-    add_tables(&mut grid, "north", &format!("[[attesters]]\nsubject = '{server}'\nusers = ['*']"));
+    grid.add_tables("north", &format!("[[attesters]]\nsubject = '{server}'\nusers = ['*']"));
     submit(&grid, "north").unwrap().succeeds();
 }

@@ -22,8 +22,7 @@ fn newcomer(user: &User) -> User {
 
 fn demo() -> (Grid, impl Fn(&str) -> String) {
     let grid = Grid::demo("grid", &["--site", "lab=fork:2"]);
-    let roster = fs::read(grid.directory.join("grid.json")).unwrap();
-    let roster: Value = serde_json::from_slice(&roster).unwrap();
+    let roster = grid.roster();
     (grid, move |key: &str| roster["issuer"][key].as_str().unwrap().to_owned())
 }
 
@@ -48,12 +47,12 @@ fn a_person_logs_in_by_the_device_flow_and_a_service_by_its_secret() {
     assert_eq!(user.downbeat(&["run", "--", "echo", "person"]).text(), "person\n");
 
     let service = ["login", "--client-id", &issuer("client_id"), "--client-secret-file", "secret"];
-    fs::write(user.home.join("secret"), "guess").unwrap();
+    user.save("secret", "guess");
     assert_says(user.downbeat(&service).stderr(), "--issuer");
     let url = issuer("url");
     let service = [&service[..], &["--issuer", &url]].concat();
     user.downbeat(&service).is_refused("invalid_client");
-    fs::write(user.home.join("secret"), issuer("client_secret") + "\r\n").unwrap();
+    user.save("secret", issuer("client_secret") + "\r\n");
     assert!(user.downbeat(&service).text().contains("/sub=robot"));
     assert_eq!(user.downbeat(&["run", "--", "echo", "service"]).text(), "service\n");
 }
@@ -107,7 +106,7 @@ fn tokens_are_found_in_the_standard_order() {
     let token = |sub| provider.token(json!({"sub": sub}));
     let usual = grid.user.home.join(format!("bt_u{}", nix::unistd::geteuid()));
     fs::write(&usual, format!(" {}\r\n", token("usual"))).unwrap();
-    fs::write(grid.user.home.join("named"), token("named")).unwrap();
+    grid.user.save("named", token("named"));
     let whoami = |user: &User, value: &str, file: &str| {
         let mut user = user.clone();
         user.variables.extend([("BEARER_TOKEN", value.into()), ("BEARER_TOKEN_FILE", file.into())]);
@@ -136,7 +135,7 @@ fn the_manuals_configurations_load() {
     };
     let mut grid = Grid::of([crate::harness::Site::fork("north", 1)]);
     let attesters = attesters.replace("/O=Grid/CN=broker.example.org", "/O=Test/CN=broker");
-    super::add_tables(&mut grid, "north", &[tokens, portals, &attesters].concat());
+    grid.add_tables("north", &[tokens, portals, &attesters].concat());
 }
 
 #[test]
@@ -152,7 +151,7 @@ fn with_curl_a_token_runs_a_whole_job() {
 fn the_manual_s_python_runs_a_job() {
     let (grid, issuer) = demo();
     let program = blocks(include_str!("../../../docs/api.md"), "python")[0];
-    fs::write(grid.user.home.join("job.py"), program).unwrap();
+    grid.user.save("job.py", program);
     let script = format!("BEARER_TOKEN={} python3 job.py", robot_token(&grid, issuer));
     assert_eq!(shell(&grid.user, &script), "hello from lab\n");
 }

@@ -22,7 +22,7 @@ const AUDIENCE: &str = "https://grid.example.org";
 fn grid_with(provider: &Provider, site_tables: &str) -> Grid {
     let site = Site::new("north", &format!("adapter = 'fork'\ncores = 2\n{site_tables}"));
     let mut grid = Grid::of([site]);
-    add_tables(&mut grid, BROKER, &provider.table());
+    grid.add_tables(BROKER, &provider.table());
     grid
 }
 
@@ -30,13 +30,6 @@ fn grid_with(provider: &Provider, site_tables: &str) -> Grid {
 fn believing_the_broker() -> String {
     let [broker, user] = [BROKER, "User"].map(Grid::subject);
     format!("[[attesters]]\nsubject = '{broker}'\nusers = ['{user}']\ngroups = ['/cms*']\n")
-}
-
-fn add_tables(grid: &mut Grid, server: &str, tables: &str) {
-    let file = grid[server].config_file();
-    fs::write(&file, format!("{}\n{tables}\n", fs::read_to_string(&file).unwrap())).unwrap();
-    grid.restart(server);
-    grid.sites_until(|site| site.unreachable.is_none());
 }
 
 /// The same person, with this token and no certificate.

@@ -8,7 +8,7 @@ use openssl::sign::Signer;
 use serde_json::{Value, json};
 
 use super::provider::{Provider, new_key};
-use super::{AUDIENCE, Calls, add_tables, bearer, believing_the_broker, done, grid_with, refused};
+use super::{AUDIENCE, Calls, bearer, believing_the_broker, done, grid_with, refused};
 use crate::harness::{BROKER, Grid, Site};
 
 fn encoded(value: Value) -> String {
@@ -125,7 +125,7 @@ fn each_scope_allows_its_own_work_and_no_more() {
 #[test]
 fn a_token_that_names_no_group_has_only_its_scopes() {
     let (provider, mut grid) = (Provider::start(), Grid::of([Site::fork("north", 1)]));
-    add_tables(&mut grid, BROKER, &provider.table().replace("/cms/operators", "/cms"));
+    grid.add_tables(BROKER, &provider.table().replace("/cms/operators", "/cms"));
     let jobs = |claims| Calls::new(&grid.user, &provider.token(claims)).get("/v1/jobs");
     done(jobs(json!({"scope": "openid", "wlcg.groups": ["/cms"]})));
     for scope in ["openid", "read:/data"] {

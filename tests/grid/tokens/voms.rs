@@ -56,9 +56,8 @@ fn with_voms_attributes_count_only_when_verified() {
     let lsc = vomsdir.join("cms/voms.example.org.lsc");
     fs::write(&lsc, "/O=VO/CN=voms.example.org\n/O=VO/CN=CA\n").unwrap();
     for server in [BROKER, "north"] {
-        let file = grid[server].config_file();
-        let text = fs::read_to_string(&file).unwrap().replace("/O=Test/CN=User", "/O=VO/CN=Ann");
-        fs::write(&file, format!("vomsdir = {vomsdir:?}\n{text}")).unwrap();
+        grid[server].edit_config(|old| old.replace("/O=Test/CN=User", "/O=VO/CN=Ann"));
+        grid[server].edit_config(|old| format!("vomsdir = {vomsdir:?}\n{old}"));
         grid.restart(server);
     }
     let cms =

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{gets_to, make_impatient, site_of, states};
+use super::{gets_to, site_of, states};
 use crate::harness::{BROKER, Grid, Job, Site, eventually};
 use crate::manual::{blocks, shell};
 
@@ -27,7 +27,7 @@ fn the_manual_and_the_example_run_as_written() {
 #[test]
 fn files_go_to_and_from_an_array() {
     let grid = Grid::compass(1);
-    fs::write(grid.user.home.join("word"), "task").unwrap();
+    grid.user.save("word", "task");
     let each = "mkdir -p out; echo $(cat prefix) $DOWNBEAT_TASK > out/$DOWNBEAT_TASK";
     let job = grid.user.submit(json!({"steps": [
         {"name": "first", "command": "cp word prefix", "inputs": ["word"], "outputs": ["prefix"]},
@@ -122,7 +122,7 @@ fn a_lost_file_is_made_again() {
 
 #[test]
 fn without_retries_a_lost_file_waits_for_resubmit() {
-    let (grid, job) = lose_the_large_file(0, make_impatient);
+    let (grid, job) = lose_the_large_file(0, |grid| grid.add_keys(BROKER, "silence = '1s'"));
     job.fails(&["step `make` failed: its outputs are lost"]);
     assert_eq!(states(&job.status()), "make:lost pause:done read:cancelled");
     job.command(&["resubmit", "--wait"]).text();

@@ -25,15 +25,6 @@ fn gets_to(job: &Job, done: u32, running: u32) {
     job.until(|it| it.progress.is_some_and(|it| (it.done, it.running) == (done, running)));
 }
 
-/// Has the broker give up on a site after a second.
-fn make_impatient(grid: &mut Grid) {
-    let config = grid[BROKER].config_file();
-    let old = std::fs::read_to_string(&config).unwrap();
-    std::fs::write(config, format!("silence = '1s'\n{old}")).unwrap();
-    grid.restart(BROKER);
-    grid.sites_until(|site| site.unreachable.is_none());
-}
-
 fn diamond([first, left, right, last]: [String; 4]) -> Value {
     json!({"steps": [
         {"name": "last", "after": ["left", "right"], "command": last},

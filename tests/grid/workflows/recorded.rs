@@ -8,9 +8,8 @@ use downbeat_planner::workflow::{Flow, Task};
 use downbeat_simulator::workflow::read_workflow;
 use serde_json::{Value, json};
 
-use super::make_impatient;
 use super::simulated::recorded;
-use crate::harness::{Grid, Site, side_by_side};
+use crate::harness::{BROKER, Grid, Site, side_by_side};
 
 /// Too large to be copied to the broker.
 const LARGE: u64 = 17_000_000;
@@ -27,13 +26,12 @@ fn shared_workflows_run_over_three_sites_and_survive_the_loss_of_one() {
 
 fn survives(file: &Path) {
     let flow = read_workflow(&fs::read_to_string(file).unwrap()).unwrap();
-    let quiet = "adapter = 'fork'\ncores = 4\n[[disclose]]\nto = '*'\nlevel = 'summary'";
     let mut grid = Grid::of([
         Site::fork("north", 1).with("speed = 2"),
         Site::fork("south", 2),
-        Site::new("west", quiet).with("speed = 0.75"),
+        Site::fork("west", 4).disclosing("level = 'summary'").with("speed = 0.75"),
     ]);
-    make_impatient(&mut grid);
+    grid.add_keys(BROKER, "silence = '1s'");
 
     // The third task to run at `north` never ends.
     let (stuck, never, count) = (grid.trace(), grid.gate(), grid.user.home.join("count"));
