@@ -5,12 +5,9 @@ use std::path::Path;
 
 use downbeat_schemas::{Moment, Span, Subject};
 use openssl::bn::BigNum;
-use openssl::ec::{EcGroup, EcKey};
 use openssl::error::ErrorStack;
 use openssl::hash::MessageDigest;
-use openssl::nid::Nid;
-use openssl::pkey::{HasPublic, PKey, Private};
-use openssl::rsa::Rsa;
+use openssl::pkey::{HasPublic, PKey};
 use openssl::x509::extension::{
     AuthorityKeyIdentifier, BasicConstraints, CrlNumber, ExtendedKeyUsage, KeyUsage,
     SubjectAlternativeName, SubjectKeyIdentifier,
@@ -19,6 +16,7 @@ use openssl::x509::{X509, X509CrlBuilder, X509Extension, X509RevokedBuilder};
 
 use crate::certificate::{BACKDATING, Draft, asn1_time};
 use crate::credential::files::{self, PUBLIC};
+use crate::keys::{new_key, new_rsa_key};
 use crate::subject::to_name;
 use crate::trust::{SigningPolicy, hashed_file};
 use crate::{Credential, CredentialError};
@@ -188,12 +186,4 @@ impl Authority {
             .keyid(true)
             .build(&blank.x509v3_context(Some(self.own.leaf()), None))
     }
-}
-
-pub(crate) fn new_rsa_key() -> Result<PKey<Private>, ErrorStack> {
-    PKey::from_rsa(Rsa::generate(2048)?)
-}
-
-pub(crate) fn new_key() -> Result<PKey<Private>, ErrorStack> {
-    PKey::from_ec_key(EcKey::generate(&*EcGroup::from_curve_name(Nid::X9_62_PRIME256V1)?)?)
 }

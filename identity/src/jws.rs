@@ -1,18 +1,14 @@
 //! Compact JWS (RFC 7515) with the signer's certificates in the header.
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
-use openssl::bn::BigNum;
-use openssl::ecdsa::EcdsaSig;
 use openssl::error::ErrorStack;
-use openssl::hash::MessageDigest;
-use openssl::nid::Nid;
-use openssl::pkey::{HasPublic, Id, PKey, Private, Public};
-use openssl::sign;
+use openssl::pkey::{PKey, Public};
 use openssl::x509::X509;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::certificate::check_length;
+use crate::keys::Algorithm;
 use crate::{Credential, CredentialError, Rejection};
 
 /// Keeps a signature that was made for anything else from passing as a job.
@@ -26,69 +22,6 @@ struct Header {
     x5c: Vec<String>,
     #[serde(skip_serializing)]
     crit: Option<IgnoredAny>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Algorithm {
-    Rs256,
-    Es256,
-    Es384,
-}
-
-impl Algorithm {
-    pub fn of(key: &PKey<impl HasPublic>) -> Option<Self> {
-        if key.id() == Id::RSA {
-            return Some(Self::Rs256);
-        }
-        match key.ec_key().ok()?.group().curve_name()? {
-            Nid::X9_62_PRIME256V1 => Some(Self::Es256),
-            Nid::SECP384R1 => Some(Self::Es384),
-            _ => None,
-        }
-    }
-
-    fn digest(self) -> MessageDigest {
-        match self {
-            Self::Rs256 | Self::Es256 => MessageDigest::sha256(),
-            Self::Es384 => MessageDigest::sha384(),
-        }
-    }
-
-    /// JWS writes the two numbers of an ECDSA signature at this width, where OpenSSL uses DER.
-    fn ecdsa_width(self) -> Option<u8> {
-        match self {
-            Self::Rs256 => None,
-            Self::Es256 => Some(32),
-            Self::Es384 => Some(48),
-        }
-    }
-
-    pub fn sign(self, key: &PKey<Private>, message: &[u8]) -> Result<Vec<u8>, ErrorStack> {
-        let signature = sign::Signer::new(self.digest(), key)?.sign_oneshot_to_vec(message)?;
-        let Some(width) = self.ecdsa_width() else { return Ok(signature) };
-        let pair = EcdsaSig::from_der(&signature)?;
-        Ok([pair.r().to_vec_padded(width.into())?, pair.s().to_vec_padded(width.into())?].concat())
-    }
-
-    pub fn verify(
-        self,
-        key: &PKey<Public>,
-        message: &[u8],
-        signature: &[u8],
-    ) -> Result<bool, ErrorStack> {
-        let mut verifier = sign::Verifier::new(self.digest(), key)?;
-        let Some(width) = self.ecdsa_width().map(usize::from) else {
-            return verifier.verify_oneshot(signature, message);
-        };
-        if signature.len() != 2 * width {
-            return Ok(false);
-        }
-        let (r, s) = signature.split_at(width);
-        let pair =
-            EcdsaSig::from_private_components(BigNum::from_slice(r)?, BigNum::from_slice(s)?)?;
-        verifier.verify_oneshot(&pair.to_der()?, message)
-    }
 }
 
 pub fn sign(payload: &impl Serialize, credential: &Credential) -> Result<String, CredentialError> {
@@ -180,25 +113,4 @@ impl Signer {
 pub fn unreadable(reason: impl ToString) -> Rejection {
     let printable = reason.to_string().replace(char::is_control, " ");
     Rejection::UnreadableEnvelope(printable.chars().take(200).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use openssl::ec::{EcGroup, EcKey};
-
-    use super::*;
-
-    #[test]
-    fn ecdsa_signatures_have_a_fixed_width() {
-        for (curve, length) in [(Nid::X9_62_PRIME256V1, 64), (Nid::SECP384R1, 96)] {
-            let key = EcKey::generate(&EcGroup::from_curve_name(curve).unwrap()).unwrap();
-            let key = PKey::from_ec_key(key).unwrap();
-            let public = PKey::public_key_from_der(&key.public_key_to_der().unwrap()).unwrap();
-            let algorithm = Algorithm::of(&key).unwrap();
-            let signature = algorithm.sign(&key, b"job").unwrap();
-            assert_eq!(signature.len(), length);
-            assert!(algorithm.verify(&public, b"job", &signature).unwrap());
-            assert!(!algorithm.verify(&public, b"jab", &signature).unwrap());
-        }
-    }
 }

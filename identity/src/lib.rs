@@ -14,6 +14,7 @@ mod envelope;
 mod expiry;
 mod groups;
 mod jws;
+mod keys;
 mod lists;
 mod receipt;
 mod registry;

@@ -11,10 +11,11 @@ use openssl::pkey::{PKey, Public};
 use openssl::x509::{X509, X509Req};
 use serde::Serialize;
 
-use crate::authority::{OWN_FILE, new_key};
+use crate::authority::OWN_FILE;
 use crate::certificate::{BACKDATING, moment};
 use crate::credential::files::{self, PRIVATE, PUBLIC};
 use crate::credential::pem;
+use crate::keys::new_key;
 use crate::subject::{parent, to_name};
 use crate::{Authority, CredentialError, same_subject, subject_of};
 

@@ -10,6 +10,7 @@ mod directives;
 mod folder;
 mod job;
 mod options;
+mod resource_list;
 mod resources;
 #[cfg(test)]
 mod tests;

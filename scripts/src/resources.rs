@@ -1,11 +1,6 @@
 //! What a script or `-l` asks for, in batch systems' terms, and the subjob that this makes.
 
-use std::str::FromStr;
-
 use downbeat_schemas::{Description, Flaw, Launch, Size, Span};
-
-use crate::dialects::{oar, pbs};
-use crate::options::Objection;
 
 /// What an amount is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,29 +124,5 @@ impl Layout {
     /// One process's part of an amount, rounded up.
     fn share(&self, amount: u64, per: Per) -> u64 {
         self.total(amount, per).div_ceil(self.count.max(1).into())
-    }
-}
-
-/// The value of `-l`, as `oarsub` or as PBS's `qsub` takes it.
-impl FromStr for Resources {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (mut resources, mut ignored) = (Self::default(), vec![]);
-        let taken = if text.contains(['/', '{']) || text.contains("core=") {
-            oar::resources(text, &mut resources, &mut ignored)
-        } else {
-            // Nothing says which system is meant, and they read `2:00` differently.
-            for time in text.split(',').filter_map(|it| it.trim().strip_prefix("walltime=")) {
-                time.parse::<Span>().map_err(|error| error.to_string())?;
-            }
-            pbs::resources(text, &mut resources, &mut ignored)
-        };
-        match (taken, ignored.first()) {
-            (Err(Objection::Refused(why)), _) => Err(why),
-            (Err(Objection::Ignored(why)), _) => Err(why.into()),
-            (Ok(()), Some(item)) => Err(format!("Downbeat has nothing like `{item}`")),
-            (Ok(()), None) => Ok(resources),
-        }
     }
 }

@@ -2,7 +2,6 @@
 //! its child.
 
 use std::collections::{HashMap, HashSet};
-use std::io;
 use std::time::Instant;
 
 use downbeat_schemas::Span;
@@ -44,14 +43,9 @@ impl Process {
     }
 }
 
-pub fn numbered_entries(directory: &str) -> io::Result<Vec<i32>> {
-    let entries = std::fs::read_dir(directory)?.flatten();
-    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
-}
-
 /// Each is read only when asked for, and the newest first, to catch one that keeps forking.
 fn everyone() -> impl Iterator<Item = Process> {
-    numbered_entries("/proc").unwrap_or_default().into_iter().rev().filter_map(Process::read)
+    super::numbered_entries("/proc").unwrap_or_default().into_iter().rev().filter_map(Process::read)
 }
 
 fn is_childless() -> bool {

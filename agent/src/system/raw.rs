@@ -18,7 +18,7 @@ use tokio::io::unix::AsyncFd;
 pub fn shed_inheritance() -> io::Result<()> {
     // SAFETY: the default disposition runs no code of ours.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
-    for descriptor in super::family::numbered_entries("/proc/self/fd")? {
+    for descriptor in super::numbered_entries("/proc/self/fd")? {
         if descriptor > libc::STDERR_FILENO {
             // SAFETY: this sets a flag, and fails harmlessly on a descriptor that is not open.
             unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
@@ -29,7 +29,7 @@ pub fn shed_inheritance() -> io::Result<()> {
 
 /// Refuses if the process has a second thread, whose locks the child could never release.
 pub fn fork() -> io::Result<ForkResult> {
-    if super::family::numbered_entries("/proc/self/task")?.len() != 1 {
+    if super::numbered_entries("/proc/self/task")?.len() != 1 {
         return Err(io::Error::other("an agent must be started before any thread"));
     }
     // SAFETY: this is the only thread, so the child inherits a consistent process.

@@ -193,3 +193,12 @@ impl Placed {
         }
     }
 }
+
+impl Step {
+    /// Does nothing for a part that its site has not been given yet.
+    pub fn tell(&mut self, part: &Placed, instruction: Instruction) {
+        if part.is_sent() {
+            self.order(&part.site, part.serial, Order::Other(instruction));
+        }
+    }
+}

@@ -4,8 +4,6 @@ use downbeat_schemas::link::{Instruction, Report, Share};
 use downbeat_schemas::{JobState, Moment, PlacementId, SiteName, Span, Ticket};
 use serde::{Deserialize, Serialize};
 
-use super::Placed;
-
 #[derive(Clone, Debug)]
 pub enum Event {
     Placed(Plan),
@@ -62,13 +60,6 @@ pub enum Approach {
     Book,
     /// It runs in the reservation that this placement of another job made.
     Within(PlacementId),
-}
-
-impl Plan {
-    /// Submits each member whole, and at once.
-    pub fn at_once(choices: impl IntoIterator<Item = Choice>) -> Self {
-        Self { start: None, shares: choices.into_iter().map(|choice| vec![choice]).collect() }
-    }
 }
 
 impl Choice {
@@ -134,12 +125,5 @@ impl Step {
 
     pub fn order(&mut self, site: &SiteName, serial: u32, order: Order) {
         self.actions.push(Action { site: site.clone(), placement: self.id(serial), order });
-    }
-
-    /// Does nothing for a part that its site has not been given yet.
-    pub fn tell(&mut self, part: &Placed, instruction: Instruction) {
-        if part.is_sent() {
-            self.order(&part.site, part.serial, Order::Other(instruction));
-        }
     }
 }

@@ -6,8 +6,8 @@ use openssl::pkey::{PKey, Private};
 use openssl::x509::{X509, X509Name, X509Req};
 
 use super::{Credential, CredentialError};
-use crate::authority::new_key;
 use crate::certificate::check_length;
+use crate::keys::new_key;
 
 /// Its key is on P-256, since making an RSA key would take longer than all the rest of a job.
 pub struct ProxyRequest(PKey<Private>);

@@ -23,7 +23,7 @@ use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
 
 use crate::certificate::{Delegation, moment, same_name};
-use crate::jws::Algorithm;
+use crate::keys::Algorithm;
 use crate::subject_of;
 
 /// Says nothing of whether anybody trusts it.

@@ -8,8 +8,8 @@ use openssl::x509::X509Name;
 use openssl::x509::extension::KeyUsage;
 
 use super::{Credential, CredentialError, CredentialKind};
-use crate::authority::new_rsa_key;
 use crate::certificate::{BACKDATING, Draft, check_length, proxy_cert_info};
+use crate::keys::new_rsa_key;
 use crate::random;
 
 impl Credential {

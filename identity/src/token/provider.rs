@@ -10,7 +10,7 @@ use openssl::nid::Nid;
 use openssl::pkey::{HasPublic, PKey, Private, Public};
 use openssl::rsa::Rsa;
 
-use crate::jws;
+use crate::keys;
 
 /// Starts a curve's point that is written as its two coordinates.
 pub const UNCOMPRESSED: u8 = 4;
@@ -29,16 +29,16 @@ pub fn install() {
 struct Keyed<T> {
     key: PKey<T>,
     name: Algorithm,
-    algorithm: jws::Algorithm,
+    algorithm: keys::Algorithm,
 }
 
 impl<T: HasPublic> Keyed<T> {
     fn new(name: Algorithm, key: Result<PKey<T>, ErrorStack>) -> Result<Box<Self>, Error> {
         let key = key.map_err(|_| ErrorKind::InvalidKeyFormat)?;
-        match (name, jws::Algorithm::of(&key)) {
-            (Algorithm::RS256, Some(algorithm @ jws::Algorithm::Rs256))
-            | (Algorithm::ES256, Some(algorithm @ jws::Algorithm::Es256))
-            | (Algorithm::ES384, Some(algorithm @ jws::Algorithm::Es384)) => {
+        match (name, keys::Algorithm::of(&key)) {
+            (Algorithm::RS256, Some(algorithm @ keys::Algorithm::Rs256))
+            | (Algorithm::ES256, Some(algorithm @ keys::Algorithm::Es256))
+            | (Algorithm::ES384, Some(algorithm @ keys::Algorithm::Es384)) => {
                 Ok(Box::new(Self { key, name, algorithm }))
             }
             _ => Err(ErrorKind::InvalidAlgorithm.into()),

@@ -6,7 +6,7 @@ use openssl::bn::{BigNum, BigNumContext};
 use serde_json::{Value, json};
 
 use super::provider;
-use crate::{Credential, CredentialError, jws, sha256};
+use crate::{Credential, CredentialError, keys, sha256};
 
 pub struct TokenKey {
     private: EncodingKey,
@@ -17,7 +17,7 @@ pub struct TokenKey {
 impl TokenKey {
     /// Takes the credential's key, which must be on the curve P-256.
     pub fn of(credential: &Credential) -> Result<Self, CredentialError> {
-        if jws::Algorithm::of(credential.key()) != Some(jws::Algorithm::Es256) {
+        if keys::Algorithm::of(credential.key()) != Some(keys::Algorithm::Es256) {
             return Err(CredentialError::UnsupportedKey);
         }
         let key = credential.key().ec_key()?;

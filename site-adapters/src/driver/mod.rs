@@ -1,6 +1,7 @@
 //! The adapter for every batch system that is driven by commands. A [`Dialect`] supplies the words.
 
 mod booking;
+mod call;
 mod dialect;
 mod options;
 mod reply;
@@ -23,9 +24,8 @@ use downbeat_schemas::{Capacity, Moment, Span};
 use nix::unistd::{Uid, User};
 
 pub use self::booking::{Booking, Grain, Reservations, Standing};
-pub use self::dialect::{
-    Ask, Call, Dialect, Listing, Period, Record, Wanted, numbers, plain_id, serial,
-};
+pub use self::call::{Ask, Call, numbers, plain_id, serial};
+pub use self::dialect::{Dialect, Listing, Period, Record, Wanted};
 use self::options::Options;
 pub use self::reply::{Reply, printable};
 use self::roster::Roster;

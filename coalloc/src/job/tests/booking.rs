@@ -12,8 +12,7 @@ fn booking(reserve: Reserve, south: Approach) -> (Scene, Vec<(String, Order)>) {
         (job.reserve, job.walltime) = (reserve, Some(Span::from_minutes(10)))
     });
     let choice = |(index, approach)| Choice { approach, ..Choice::new(site(index), 2, false) };
-    let asked =
-        scene.on(Event::Placed(Plan::at_once([(0, Approach::Book), (1, south)].map(choice))));
+    let asked = scene.on(Event::Placed(at_once([(0, Approach::Book), (1, south)].map(choice))));
     (scene, asked)
 }
 
@@ -119,7 +118,7 @@ fn a_job_that_only_reserves_never_runs() {
 fn a_site_that_refuses_a_window_is_passed_over_if_there_is_another() {
     let mut scene = Scene::described(1, |job| job.reserve = Reserve::Only);
     let choice = Choice { approach: Approach::Book, ..Choice::new(site(0), 2, true) };
-    scene.on(Event::Placed(Plan::at_once([choice])));
+    scene.on(Event::Placed(at_once([choice])));
     scene.report_as(0, 2, ended(Outcome::Refused { detail: "too long".into() }));
     assert!(scene.job.wants_placing());
     assert_eq!(scene.job.members()[0].turned_away, [(site(0), "refused: too long".into())]);

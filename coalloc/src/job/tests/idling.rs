@@ -15,7 +15,7 @@ fn a_spent_budget_frees_the_cores_and_doubles() {
     assert_eq!(scene.tick(), [to(0, Instruction::Stop), to(1, Instruction::Press(false))]);
     assert_eq!((scene.now, scene.job.wants_placing()), (Moment::from_secs(30), false));
     scene.check_in(1);
-    let again = scene.on(Event::Placed(Plan::at_once([Choice::new(site(0), 2, false)])));
+    let again = scene.on(Event::Placed(at_once([Choice::new(site(0), 2, false)])));
     assert!(matches!(&again[..], [(_, Order::Place(share))] if share.hold >= Span::from_secs(60)));
     scene.tick();
     assert_eq!(scene.job.deadline(), Some(Moment::from_secs(90)));
@@ -49,7 +49,7 @@ fn even_a_budget_of_nothing_leaves_no_deadline_due() {
 fn news_of_a_link_changes_nothing_that_is_stored() {
     let mut scene = Scene::described(1, |_| {});
     let start = Some(Moment::from_secs(60));
-    scene.on(Event::Placed(Plan { start, ..Plan::at_once([Choice::new(site(0), 2, false)]) }));
+    scene.on(Event::Placed(Plan { start, ..at_once([Choice::new(site(0), 2, false)]) }));
     scene.now = Moment::from_secs(61);
     assert_eq!(scene.on(Event::LinkUp(site(0))), []);
     assert!(matches!(scene.tick()[..], [(_, Order::Place(_))]));

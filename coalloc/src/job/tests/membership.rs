@@ -60,6 +60,6 @@ fn a_failed_part_is_placed_elsewhere_while_the_other_keeps_its_place() {
     scene.place(true);
     scene.check_in(0);
     assert_eq!(scene.end(1, Outcome::Preempted, false), []);
-    scene.on(Event::Placed(Plan::at_once([Choice::new(site(2), 2, true)])));
+    scene.on(Event::Placed(at_once([Choice::new(site(2), 2, true)])));
     assert_eq!(grants(scene.report_as(2, 3, checked_in(2))).len(), 2);
 }

@@ -86,7 +86,7 @@ impl Scene {
 
     fn place(&mut self, has_alternative: bool) -> Vec<(String, Order)> {
         let choice = |index| Choice::new(site(index), 2, has_alternative);
-        self.on(Event::Placed(Plan::at_once((0..self.job.members.len()).map(choice))))
+        self.on(Event::Placed(at_once((0..self.job.members.len()).map(choice))))
     }
 
     fn heard(&self, part: usize, report: Report) -> Heard {
@@ -151,4 +151,9 @@ fn to(index: usize, instruction: Instruction) -> (String, Order) {
 
 fn ended(outcome: Outcome) -> Report {
     Report::Ended(Ending { outcome, ran: false })
+}
+
+/// Submits each member whole, and at once.
+fn at_once(choices: impl IntoIterator<Item = Choice>) -> Plan {
+    Plan { start: None, shares: choices.into_iter().map(|choice| vec![choice]).collect() }
 }
