@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::report::{Goal, Report};
-use crate::rig::{Gram5, Grid, Site, time};
+use crate::rig::{ArcCe, Gram5, Grid, Sandbox, Site, time};
 use crate::{Options, Result};
 
 const RUN: [&str; 3] = ["run", "--", "/bin/true"];
@@ -15,6 +15,8 @@ const OURS_PER_ROUND: usize = 10;
 const REST: Duration = Duration::from_millis(20);
 
 pub async fn run(options: &Options, report: &mut Report) -> Result {
+    let rounds = options.size(10, 1);
+    let arc = arc(rounds).await?;
     let mut grid = Grid::new(options).await?;
     let gram5 = Gram5::start(&grid.sandbox).await?;
     let at_broker = grid.raise(["north", "south", "west"].map(|name| Site::fork(name, 2))).await?;
@@ -23,9 +25,9 @@ pub async fn run(options: &Options, report: &mut Report) -> Result {
     gram5.run().await?;
     at_broker.downbeat(&RUN).await?;
 
-    let (mut peer, mut brokered, mut direct) = (vec![], vec![], vec![]);
-    for _ in 0..options.size(10, 1) {
-        peer.push(time(gram5.run()).await?);
+    let (mut globusrun, mut brokered, mut direct) = (vec![], vec![], vec![]);
+    for _ in 0..rounds {
+        globusrun.push(time(gram5.run()).await?);
         sleep(REST * 10).await;
         for _ in 0..OURS_PER_ROUND {
             for (user, samples) in [(&at_broker, &mut brokered), (&at_site, &mut direct)] {
@@ -34,8 +36,25 @@ pub async fn run(options: &Options, report: &mut Report) -> Result {
             }
         }
     }
-    let row = report.row("`downbeat run -- /bin/true` through the broker", "ms", &brokered);
-    row.beside("`globusrun`", &peer).goal(Goal::RatioAtMost(1.0 / 20.0));
-    report.row("The same, directly at a gatekeeper", "ms", &direct).beside("`globusrun`", &peer);
+    for (peer, theirs) in [("GRAM5", &globusrun), ("ARC", &arc)] {
+        let row = report.row("`downbeat run -- /bin/true` through the broker", "ms", &brokered);
+        row.beside(peer, theirs).goal(Goal::RatioAtMost(1.0 / 20.0));
+    }
+    report.row("The same, directly at a gatekeeper", "ms", &direct).beside("GRAM5", &globusrun);
     Ok(())
+}
+
+/// On an open connection. It runs apart from the others, as its short timers keep a core busy.
+async fn arc(rounds: usize) -> Result<Vec<f64>> {
+    let sandbox = Sandbox::new()?;
+    let arc = ArcCe::start(&sandbox).await?;
+    let mut samples = vec![];
+    for jobs in 1..=rounds + 1 {
+        let job = async {
+            arc.submit().await?;
+            arc.finish(jobs).await
+        };
+        samples.push(time(job).await?);
+    }
+    Ok(samples.split_off(1))
 }

@@ -104,7 +104,7 @@ impl Grid {
         let (gridmap, port) =
             (self.sandbox.write("gram.gridmap", &mapping, 0o644)?, free_ports(1)?);
         let [certificate, key, trust] =
-            ["hostcert.pem", "hostkey.pem", "certificates"].map(|it| gram5.directory.join(it));
+            ["hostcert.pem", "hostkey.pem", "certificates"].map(|it| gram5.0.directory.join(it));
         let config = format!(
             "name = 'gram'\nlisten = '127.0.0.1:{port}'\nstate = 'gram-state'\ngram = true\n\
              certificate = {certificate:?}\nkey = {key:?}\ntrust = {trust:?}\n\

@@ -1,8 +1,10 @@
 //! What the benchmarks are built from: a grid, its peers, and the instruments.
 
+mod arc;
 mod gram5;
 mod grid;
 mod history;
+mod peer;
 mod processes;
 mod relay;
 mod sandbox;
@@ -12,6 +14,7 @@ mod tab;
 mod timing;
 mod user;
 
+pub use arc::ArcCe;
 pub use gram5::Gram5;
 pub use grid::{Grid, Site};
 pub use history::add_history;

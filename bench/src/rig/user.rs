@@ -7,11 +7,13 @@ use std::sync::Arc;
 use downbeat_api::{Client, Follow, ServerUrl};
 use downbeat_identity::{Credential, Trust, random, sign};
 use downbeat_schemas::jobfile::{self, Clock, Profile};
-use downbeat_schemas::{JobId, JobState, JobStatus, Mandate, Moment, SiteName, Subject, Update};
+use downbeat_schemas::{
+    Envelope, JobId, JobState, JobStatus, Mandate, Moment, SiteName, Subject, Update,
+};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::{output, until};
+use super::{output, rate, until};
 use crate::Result;
 
 /// What the commands need.
@@ -80,6 +82,10 @@ impl User {
 
     /// Signs a new job, and hands it over.
     pub async fn submit(&self, description: &Value) -> Result<JobStatus> {
+        Ok(self.client.submit(&self.sign(description)?).await?)
+    }
+
+    pub fn sign(&self, description: &Value) -> Result<Envelope> {
         let now = Moment::now();
         let mandate = Mandate {
             job: JobId::from_random(random()),
@@ -96,12 +102,18 @@ impl User {
                 &Clock::utc(now),
             )?,
         };
-        Ok(self.client.submit(&sign(&mandate, &self.credential)?).await?)
+        Ok(sign(&mandate, &self.credential)?)
     }
 
     /// Submits `/bin/true`.
     pub async fn submit_trivial(&self, site: &str) -> Result<JobId> {
-        Ok(self.submit(&json!({"command": ["/bin/true"], "site": site})).await?.id)
+        Ok(self.submit(&trivial(site)).await?.id)
+    }
+
+    /// Jobs a second that the server takes, of those that were signed beforehand.
+    pub async fn acceptance_rate(&self, site: &str, jobs: usize) -> Result<f64> {
+        let signed = (0..jobs).map(|_| self.sign(&trivial(site))).collect::<Result<Vec<_>>>()?;
+        rate(jobs, async |index| Ok(self.client.submit(&signed[index]).await?)).await
     }
 
     /// Submits `/bin/true`, and waits for its end.
@@ -135,6 +147,10 @@ impl User {
         until(async || self.check_state(&job, JobState::Running).await).await?;
         Ok(job)
     }
+}
+
+fn trivial(site: &str) -> Value {
+    json!({"command": ["/bin/true"], "site": site})
 }
 
 fn expect(job: &JobStatus, wanted: JobState) -> Result {
