@@ -31,7 +31,7 @@ fn main() -> ExitCode {
         Box::new(MietteHandlerOpts::new().wrap_lines(false).build())
     }));
     // No runtime or thread starts here: each command builds what it needs, and `agent` forks.
-    Cli::parse().command.run().unwrap_or_else(|report| {
+    commands::Command::read(|| Cli::parse().command).run().unwrap_or_else(|report| {
         let _ = writeln!(io::stderr(), "{}", format!("{report:?}").trim_end());
         ExitCode::FAILURE
     })

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 /// Run one node's part of a job, inside its allocation
-#[derive(clap::Args)]
+#[derive(clap::Parser)]
 pub struct Args {
     #[command(flatten)]
     invocation: downbeat_agent::Invocation,

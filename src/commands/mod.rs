@@ -109,6 +109,15 @@ pub enum Command {
 }
 
 impl Command {
+    /// Every job starts an agent, so that is spared the making of all the other commands' options.
+    pub fn read(parse_any: impl FnOnce() -> Self) -> Self {
+        let arguments = || std::env::args_os().skip(1);
+        match arguments().next() {
+            Some(name) if name == "agent" => Self::Agent(clap::Parser::parse_from(arguments())),
+            _ => parse_any(),
+        }
+    }
+
     pub fn run(self) -> miette::Result<ExitCode> {
         match self {
             Self::Run(args) => run::run(*args),
