@@ -72,6 +72,10 @@ impl Addresses {
         &self.urls[self.current.load(Relaxed)]
     }
 
+    pub fn all(&self) -> &[ServerUrl] {
+        &self.urls
+    }
+
     /// The first success of `reach`, or else the last failure.
     pub async fn first<'a, T, Attempt>(
         &'a self,

@@ -127,6 +127,7 @@ pub struct Overview {
     pub warnings: Vec<String>,
     /// How many of the jobs that were submitted here have a part at each site.
     pub jobs_at_sites: std::collections::BTreeMap<SiteName, usize>,
+    pub sites: Vec<downbeat_schemas::SiteStatus>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use downbeat_identity::{BearerToken, Credential, Trust};
+use downbeat_identity::{BearerToken, Credential, Proof, Trust};
 use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
 use downbeat_schemas::usage::{UsageQuery, UsageRecord, UsageRow};
@@ -51,6 +51,17 @@ impl Client {
         trust: Arc<Trust>,
     ) -> Result<Self, ApiError> {
         Self::open(url.into(), client_context(Some(credential))?, None, trust).await
+    }
+
+    pub async fn connect_by(
+        url: impl Into<Addresses>,
+        proof: &Proof,
+        trust: Arc<Trust>,
+    ) -> Result<Self, ApiError> {
+        match proof {
+            Proof::Certificate(credential) => Self::connect(url, credential, trust).await,
+            Proof::Token(token) => Self::connect_with_token(url, Some(token.clone()), trust).await,
+        }
     }
 
     /// Without a token, it can only ask for the [issuers](Self::issuers).

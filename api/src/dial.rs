@@ -109,7 +109,10 @@ async fn speak_http(stream: impl crate::Duplex + 'static) -> io::Result<Requeste
     Ok(requester)
 }
 
-fn unreachable(place: &dyn std::fmt::Display, error: &dyn std::fmt::Display) -> ApiError {
+pub(crate) fn unreachable(
+    place: &dyn std::fmt::Display,
+    error: &dyn std::fmt::Display,
+) -> ApiError {
     ApiError::Retry(format!("cannot reach {place}: {error}"))
 }
 

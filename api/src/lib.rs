@@ -13,6 +13,7 @@ mod live;
 mod protocol;
 mod reload;
 mod server;
+mod sounding;
 mod tokens;
 mod tunnel;
 mod url;
@@ -30,7 +31,7 @@ pub use jobs::{
 pub use link::{Link, LinkSender, PeerClock};
 pub use live::{Exchange, LiveLink, LiveSource, OutOfStep};
 pub use protocol::{Stamped, check_protocol};
-pub use reload::{ConfigFile, Reloadable, Reloaded};
+pub use reload::{ConfigFile, Reloadable, Reloaded, locate};
 pub use server::{
     AgentListener, FerryHost, Guest, HostCredential, Hosts, HttpSettings, Identity, LinkHost,
     Server, StartError, TunnelHost, descriptor_limit, require_scope, upload_stream,
@@ -39,6 +40,7 @@ pub use server::{Bay, Dialler, Parking};
 pub use server::{Busy, Traffic, monitor_standby, serve_monitor};
 pub use server::{Invitation, Pages, PortalLink, Rates, Recheck, Unencrypted};
 pub use server::{Planner, SideDoor, Visit};
+pub use sounding::{Sounding, sound};
 pub use tokens::{
     DeviceGrant, Issuer, Login, Metadata, Provider, TokenRequest, TokenSettings, Tokens,
 };

@@ -70,10 +70,7 @@ impl<C: Reloadable> ConfigFile<C> {
         let mut in_force = self.in_force.lock().unwrap_or_else(PoisonError::into_inner);
         let text = std::fs::read_to_string(&self.path);
         let text = text.map_err(|error| format!("cannot read {name}: {error}"))?;
-        let located = |error: toml::de::Error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            format!("{name}, line {}: {}", before.matches('\n').count() + 1, error.message())
-        };
+        let located = |error| locate(&self.path, &text, &error);
         let whole = toml::from_str::<C>(&text).map_err(located)?;
         whole.vet().map_err(|why| format!("{name}: {why}"))?;
         let (merged, changes) = merge(&in_force, &text.parse().map_err(located)?, C::LIVE);
@@ -88,6 +85,12 @@ impl<C: Reloadable> ConfigFile<C> {
         self.current.send_replace(Arc::new(config));
         Ok(changes)
     }
+}
+
+/// The error, with its file and line. `text` is what `path` holds.
+pub fn locate(path: &Path, text: &str, error: &toml::de::Error) -> String {
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    format!("{}, line {}: {}", path.display(), before.matches('\n').count() + 1, error.message())
 }
 
 fn merge(old: &Table, new: &Table, live: &[&str]) -> (Table, Reloaded) {

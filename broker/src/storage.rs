@@ -43,7 +43,7 @@ impl StoreConfig {
     }
 
     /// Refuses a store that cannot be used, or that would leave what the broker has behind.
-    pub(crate) async fn check(&self, state: &Path) -> Result<(), StartError> {
+    pub async fn check(&self, state: &Path) -> Result<(), StartError> {
         let has_records =
             self.database.is_some() && Database::file_in(&state.join("store")).exists();
         if has_records || (self.has_files_elsewhere() && state.join("files").exists()) {

@@ -23,5 +23,10 @@ pub(crate) fn load_or_create(state: &Path, site: &Subject) -> Result<Credential,
         create().and_then(|new| new.save(&path)).map_err(ListenError::from)?;
         File::open(state).and_then(|directory| directory.sync_all()).map_err(failed())?;
     }
+    load(state)
+}
+
+pub(crate) fn load(state: &Path) -> Result<Credential, StartError> {
+    let path = state.join(FILE);
     Ok(Credential::load(&path, &path).map_err(ListenError::from)?)
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use downbeat_api::{
     Addresses, GATEKEEPER_PORT, HostCredential, HttpSettings, ServerUrl, TokenSettings,
 };
 use downbeat_identity::{Attester, Trust, is_group, is_member, names_user, same_subject};
 use downbeat_schemas::{Disclosure, SiteName, Span, Speed, Subject, Traits};
-use downbeat_site_adapters::BatchConfig;
+use downbeat_site_adapters::{Adapter, BatchConfig};
 use serde::Deserialize;
 
 use crate::StartError;
@@ -273,8 +274,18 @@ impl Config {
     }
 
     /// A site that dials out is taken to be closed to other sites too, unless it gives a `url`.
-    pub(crate) fn is_reachable(&self) -> bool {
+    pub fn is_reachable(&self) -> bool {
         self.dial.is_empty() || self.url.is_some()
+    }
+
+    /// Refuses a batch system that cannot do what the site promises.
+    pub(crate) fn open_batch(&self) -> Result<Arc<dyn Adapter>, StartError> {
+        let adapter = self.batch.open()?;
+        if self.reservations.is_some() && !self.is_local() && !adapter.can_reserve() {
+            let why = format!("`[reservations]`: {} has none; remove the table", self.batch.name());
+            return Err(StartError::Config(why));
+        }
+        Ok(adapter)
     }
 
     pub(crate) fn lists_broker(&self, subject: &Subject) -> bool {
@@ -323,12 +334,12 @@ impl Config {
         }
     }
 
-    pub(crate) fn poll_interval(&self) -> Span {
+    pub fn poll_interval(&self) -> Span {
         let usual = Span::from_secs(if self.is_local() { 1 } else { 15 });
         self.poll_interval.unwrap_or(usual).max(Span::from_millis(100))
     }
 
-    pub(crate) fn record_delay(&self) -> Span {
+    pub fn record_delay(&self) -> Span {
         self.record_delay.unwrap_or(Span::from_secs(if self.is_local() { 2 } else { 90 }))
     }
 }

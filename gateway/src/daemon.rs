@@ -3,7 +3,7 @@
 use std::fs::{DirBuilder, File, TryLockError};
 use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use downbeat_api::{
     Tokens, serve_monitor,
 };
 use downbeat_conductor::{Conductor, Oversight, PostOffice, Settings, Signals};
-use downbeat_identity::{random, subject_matches};
+use downbeat_identity::{Credential, random, subject_matches};
 use downbeat_schemas::agent::Contact;
 use downbeat_schemas::{Span, Subject, Ticket, limits};
 use downbeat_store::Store;
@@ -69,8 +69,7 @@ impl Gatekeeper {
         let server = Server::bind(config.listen, host.clone(), gate.trust())?;
         let mut server = server.with_tokens(Tokens::open(&config.tokens, &config.state)?);
         let address = server.address().map_err(cannot("find the listening port"))?;
-        let socket = std::path::absolute(config.state.join("agents.socket"));
-        let socket = socket.map_err(cannot("find the state directory"))?;
+        let socket = agents_socket(&config)?;
         let agents = server.bind_socket(&socket)?;
         let store = Store::open(&config.state.join("store"), Ticket::from_random(random())).await?;
 
@@ -81,7 +80,7 @@ impl Gatekeeper {
         let own_url = own_url(address)?;
         let contact =
             contact(&config, &host, config.node_contact.as_ref().unwrap_or(&own_url), &socket)?;
-        let url = config.url.clone().unwrap_or(own_url);
+        let url = config.public_url(address, &host.credential())?;
         let port = url.port;
         let (config, gate, store) = (&config, &gate, &store);
         let porter = Porter::new(
@@ -189,7 +188,23 @@ async fn lock_state(state: &Path) -> Result<File, StartError> {
     }
 }
 
-fn own_url(listening: SocketAddr) -> Result<ServerUrl, StartError> {
+impl Config {
+    /// Where other gatekeepers are told to reach it. They take only a name that `host` has.
+    pub fn public_url(
+        &self,
+        listening: SocketAddr,
+        host: &Credential,
+    ) -> Result<ServerUrl, StartError> {
+        let (mut url, names) = (own_url(listening)?, host.host_names());
+        let may_cover = |name: &String| name.contains('*') || name.eq_ignore_ascii_case(&url.host);
+        if !names.iter().any(may_cover) {
+            url.host = names.into_iter().next().unwrap_or(url.host);
+        }
+        Ok(self.url.clone().unwrap_or(url))
+    }
+}
+
+pub(crate) fn own_url(listening: SocketAddr) -> Result<ServerUrl, StartError> {
     let host = match listening.ip().is_unspecified() {
         true => nix::unistd::gethostname()
             .map_err(cannot("find this host's name"))?
@@ -198,6 +213,11 @@ fn own_url(listening: SocketAddr) -> Result<ServerUrl, StartError> {
         false => listening.ip().to_string(),
     };
     Ok(ServerUrl { host, port: listening.port() })
+}
+
+pub(crate) fn agents_socket(config: &Config) -> Result<PathBuf, StartError> {
+    std::path::absolute(config.state.join("agents.socket"))
+        .map_err(cannot("find the state directory"))
 }
 
 /// How agents are to reach us.

@@ -1,10 +1,16 @@
 use std::io;
+use std::path::PathBuf;
 
 /// Why a gatekeeper, or one of its workers, cannot start or go on.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error("{0}")]
     Config(String),
+    #[error(
+        "only root may be able to change {0}, but others can change {1}; move it, \
+         or run `chown -h root {1}` and `chmod go-w {1}`", path.display(), step.display()
+    )]
+    Exposed { path: PathBuf, step: PathBuf },
     #[error(transparent)]
     Portal(#[from] downbeat_portal::BadConfig),
     #[error(transparent)]

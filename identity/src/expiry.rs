@@ -48,6 +48,11 @@ impl Expiry {
 
     /// What to tell an admin, once it is near.
     pub fn warning(&self, now: Moment) -> Option<String> {
+        self.advice(now).map(|(news, remedy)| format!("{news}: {remedy}"))
+    }
+
+    /// The same, with the remedy apart.
+    pub fn advice(&self, now: Moment) -> Option<(String, &'static str)> {
         let (what, remedy) = match self.kind {
             "host" => ("the host certificate", "renew it; no restart is needed"),
             "ca" => ("the CA certificate", "update the trust directory"),
@@ -58,7 +63,7 @@ impl Expiry {
             left if left > Span::ZERO => format!("expires in {}", left.rough()),
             _ => "has expired".into(),
         };
-        Some(format!("{what} {} {when}: {remedy}", self.file.display()))
+        Some((format!("{what} {} {when}", self.file.display()), remedy))
     }
 }
 

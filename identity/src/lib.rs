@@ -16,6 +16,7 @@ mod groups;
 mod jws;
 mod keys;
 mod lists;
+mod proof;
 mod receipt;
 mod registry;
 mod rejection;
@@ -36,6 +37,7 @@ pub use envelope::{Signed, recheck_envelope, sign, verify_envelope};
 pub use expiry::Expiry;
 pub use groups::{group_matches, groups_within, is_group, is_member, names_user};
 pub use lists::{Gridmap, Lease, Mapping, Pools, SubjectList};
+pub use proof::{NoProof, Proof};
 pub use receipt::{sign_receipt, verify_receipt};
 pub use registry::{Holder, Issued, Registry, RegistryError, signing_request};
 pub use rejection::{ProxyFault, Rejection};
@@ -43,7 +45,7 @@ pub use scopes::{Scope, Scopes};
 pub use steps::Excerpts;
 pub use subject::{same_subject, subject_matches, subject_of, subjects_of_issuer};
 pub use token::{BadToken, BearerToken, Claims, Jwt, KeySet, TokenFileError, TokenKey};
-pub use trust::{Peer, Trust, TrustError};
+pub use trust::{Peer, SKEW, Trust, TrustError};
 pub use watched::ListError;
 
 #[cfg(test)]

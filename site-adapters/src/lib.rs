@@ -8,10 +8,12 @@
 mod adapter;
 mod config;
 mod dialects;
+mod discovery;
 mod driver;
 mod fork;
 mod script;
 
 pub use adapter::{Adapter, ConfigError};
 pub use config::BatchConfig;
+pub use discovery::Installation;
 pub use fork::{ForkJob, ForkQueue};

@@ -7,7 +7,6 @@ mod input;
 mod inputs;
 mod interrupts;
 mod live;
-mod proof;
 mod relay;
 mod reservations;
 mod results;
@@ -23,7 +22,7 @@ use std::sync::Arc;
 
 pub use attend::Unwanted;
 use downbeat_api::{Addresses, Client, JobQuery};
-use downbeat_identity::Trust;
+use downbeat_identity::{Proof, Trust};
 use downbeat_schemas::jobfile::Profile;
 use downbeat_schemas::{JobState, JobStatus};
 pub use follow::Follower;
@@ -32,7 +31,6 @@ pub use inputs::{Inputs, base_of};
 pub use interrupts::Interrupts;
 pub use live::{Parting, forward_input};
 use miette::{IntoDiagnostic, Result, ensure, miette};
-pub use proof::Proof;
 pub use relay::Relay;
 pub use results::Fetched;
 pub use retry::persist;
@@ -94,14 +92,9 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 impl Session {
     async fn open(url: &Addresses) -> Result<Self> {
-        let proof = Proof::find()?;
+        let proof = Proof::find().map_err(failure)?;
         let trust = Arc::new(Trust::open(&Trust::default_directory()).map_err(failure)?);
-        let client = match &proof {
-            Proof::Certificate(credential) => Client::connect(url, credential, trust.clone()).await,
-            Proof::Token(token) => {
-                Client::connect_with_token(url, Some(token.clone()), trust.clone()).await
-            }
-        };
+        let client = Client::connect_by(url, &proof, trust.clone()).await;
         Ok(Self { client: client.map_err(failure)?, proof, trust })
     }
 

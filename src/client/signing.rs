@@ -1,13 +1,14 @@
 //! Signing a job, signing it again, and handing it over.
 
 use downbeat_api::ApiError;
+use downbeat_identity::Proof;
 use downbeat_schemas::jobfile::Profile;
 use downbeat_schemas::{Description, Envelope, JobId, JobStatus, Mandate, Moment, Reserve, Span};
 use miette::Result;
 
 use super::returned::Expected;
 use super::sites::Sites;
-use super::{Proof, Session, persist};
+use super::{Session, persist};
 use crate::terminal::{failure, note, times};
 
 /// A signature with less time than this may well lapse in a queue.

@@ -3,10 +3,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use downbeat_api::{Client, DeviceGrant, Login, Provider, ServerUrl, TokenRequest};
-use downbeat_identity::{BearerToken, Scopes, Trust};
+use downbeat_identity::{BearerToken, Proof, Scopes, Trust};
 use miette::{Result, bail, miette};
 
-use crate::client::{Proof, Server, block_on};
+use crate::client::{Server, block_on};
 use crate::job_files;
 use crate::terminal::{Format, escaped, failure, note};
 
@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })?;
     let file = BearerToken::save(&token).map_err(failure)?;
     super::whoami::show_token(&token, Some(&file), args.format)?;
-    match Proof::find()? {
+    match Proof::find().map_err(failure)? {
         Proof::Token(found) if found.file().is_some() => {}
         Proof::Token(_) => note("warning: commands will use $BEARER_TOKEN until you unset it"),
         Proof::Certificate(_) => note(format!(

@@ -12,10 +12,12 @@ mod completions;
 mod control;
 mod convert;
 mod demo;
+mod doctor;
 mod explain;
 mod gatekeeper;
 mod get;
 mod graph;
+mod init;
 mod login;
 mod logs;
 mod ls;
@@ -91,6 +93,9 @@ pub enum Command {
     Completions(completions::Args),
     Schema(schema::Args),
     Demo(demo::Args),
+    #[command(subcommand)]
+    Init(init::Server),
+    Doctor(doctor::Args),
     Gatekeeper(gatekeeper::Args),
     Broker(broker::Args),
     Admin(admin::Args),
@@ -154,6 +159,8 @@ impl Command {
             Self::Proxy(args) => proxy::run(args),
             Self::Login(args) => login::run(args),
             Self::Whoami(args) => whoami::run(args),
+            Self::Init(server) => init::run(server),
+            Self::Doctor(args) => doctor::run(args),
             Self::Gatekeeper(args) => gatekeeper::run(args),
             Self::Admin(args) => admin::run(args),
             Self::Store(action) => store::run(action),

@@ -2,12 +2,11 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::process::ExitCode;
 
-use downbeat_identity::{Credential, CredentialKind, Jwt};
+use downbeat_identity::{Credential, CredentialKind, Jwt, Proof};
 use downbeat_schemas::Moment;
 use miette::Result;
 use serde_json::json;
 
-use crate::client::Proof;
 use crate::terminal::jobs::{facts, or_blank};
 use crate::terminal::{Format, failure};
 
@@ -19,7 +18,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    match Proof::find()? {
+    match Proof::find().map_err(failure)? {
         Proof::Certificate(it) => show(&it, it.source().map(Path::to_string_lossy), args.format)?,
         Proof::Token(token) => show_token(&token.current(), token.file(), args.format)?,
     }

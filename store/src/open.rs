@@ -40,6 +40,11 @@ impl Store {
 }
 
 impl Database {
+    /// Fails unless a server could use it. One that does is not disturbed.
+    pub async fn try_out(&self) -> Result<(), StoreError> {
+        pending(&mut self.connect().await?).await.map(drop)
+    }
+
     pub(crate) async fn connect_up_to_date(&self) -> Result<Connection, StoreError> {
         let mut connection = self.connect().await?;
         if pending(&mut connection).await?.is_empty() {

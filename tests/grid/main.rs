@@ -40,6 +40,7 @@ mod relay;
 mod reservations;
 mod rsl;
 mod scripts;
+mod setup;
 mod simulate;
 mod site_setup;
 mod sites;

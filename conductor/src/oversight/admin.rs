@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use super::OwnSite;
 use crate::Conductor;
+use crate::desk::Input;
 
 const LONGEST_REASON: usize = 200;
 const PROBE_PATIENCE: Duration = Duration::from_secs(5);
@@ -43,9 +44,10 @@ impl AdminApi for Conductor {
             None => self.consult(|desk| desk.drains()).await?,
         };
         let oversight = &self.settings.oversight;
+        let sites = self.ask(|reply| Input::Sites { reply }).await?;
         let jobs_at_sites = self.consult(|desk| desk.jobs_at_sites()).await?;
         let (bans, warnings) = (oversight.bans.all(), oversight.warnings());
-        Ok(Overview { drains, bans, warnings, jobs_at_sites })
+        Ok(Overview { drains, bans, warnings, jobs_at_sites, sites })
     }
 
     async fn all_jobs(&self, filter: Filter) -> Result<Vec<ListedJob>, ApiError> {

@@ -12,11 +12,11 @@ use crate::error::cannot;
 /// `nobody`, which many services share.
 const OVERFLOW_UID: u32 = 65_534;
 
-pub(crate) struct Account(User);
+pub struct Account(User);
 
 impl Account {
     /// The error says why no job may run as `name`.
-    pub fn for_jobs(name: &str, rules: &MultiUser) -> Result<Self, String> {
+    pub(crate) fn for_jobs(name: &str, rules: &MultiUser) -> Result<Self, String> {
         let user = Self::find(name)?;
         let uid = user.uid.as_raw();
         let is_system = uid < rules.min_uid.max(1) || uid == OVERFLOW_UID || user.gid.as_raw() == 0;
@@ -26,7 +26,7 @@ impl Account {
         Ok(Self(user))
     }
 
-    pub fn for_daemon(rules: &MultiUser) -> Result<Self, StartError> {
+    pub(crate) fn for_daemon(rules: &MultiUser) -> Result<Self, StartError> {
         let bad = |why: String| StartError::Config(format!("`multi_user.daemon_account`: {why}"));
         let user = Self::find(&rules.daemon_account).map_err(bad)?;
         if user.uid.is_root() || user.gid.as_raw() == 0 {
@@ -44,18 +44,24 @@ impl Account {
     }
 
     /// Without a line to the launcher, only its shell can be seen.
-    pub fn check_unlocked(&self, launcher: Option<&LauncherLine>) -> Result<(), String> {
+    pub(crate) fn check_unlocked(&self, launcher: Option<&LauncherLine>) -> Result<(), String> {
         if locks::bars_logins(&self.0.shell) {
             return Err(format!("the account `{}` is locked: it has no login shell", self.name()));
         }
         launcher.map_or(Ok(()), |launcher| launcher.request_lock_check(self.name()))
     }
 
+    /// The same for root, who needs no launcher.
+    pub(crate) fn check_unlocked_as_root(&self) -> Result<(), String> {
+        self.check_unlocked(None)?;
+        locks::in_shadow(self.name()).map_or(Ok(()), Err)
+    }
+
     pub fn name(&self) -> &str {
         &self.0.name
     }
 
-    pub fn ids(&self) -> (Uid, Gid) {
+    pub(crate) fn ids(&self) -> (Uid, Gid) {
         (self.0.uid, self.0.gid)
     }
 

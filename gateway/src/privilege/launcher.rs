@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 
 use downbeat_api::{ConfigFile, Reloaded};
@@ -19,7 +19,7 @@ use serde::Serialize;
 
 use super::bulletin::Board;
 use super::line::{IS_LOCKED, RELOAD};
-use super::root_owned::only_root_can_change;
+use super::root_owned::{only_root_can_change, trusted_paths};
 use super::{Account, LauncherLine, locks, rules};
 use crate::config::MultiUser;
 use crate::error::cannot;
@@ -52,12 +52,8 @@ impl Launcher {
         }
         let rules = rules(config)?.clone();
         let program = std::env::current_exe().map_err(cannot("find this program"))?;
-        let trusted =
-            [source, &program, &config.trust, &rules.gridmap, &rules.gridmapdir, &config.vomsdir];
-        trusted.into_iter().chain(config.bans.as_deref()).try_for_each(only_root_can_change)?;
-        rules.map_program.first().map_or(Ok(()), |it| only_root_can_change(it.as_ref()))?;
-        let lsc_files = inside(&config.vomsdir).flat_map(|vo| inside(&vo).chain([vo]));
-        inside(&config.trust).chain(lsc_files).try_for_each(|it| only_root_can_change(&it))?;
+        let trusted = trusted_paths(config, &rules, source, &program);
+        trusted.iter().try_for_each(|it| only_root_can_change(it))?;
         // Root's own might lock agents out of the state directory, or leave jobs' files open to all.
         umask(Mode::S_IWGRP | Mode::S_IWOTH);
         let (uid, gid) = Account::for_daemon(&rules)?.ids();
@@ -177,8 +173,4 @@ fn pass_on_signals(daemon: &Child) -> io::Result<()> {
         }
     };
     std::thread::Builder::new().spawn(move || runtime.block_on(passing)).map(drop)
-}
-
-fn inside(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -16,12 +16,13 @@ mod root_owned;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use account::Account;
+pub use account::Account;
 pub(crate) use bulletin::Bulletin;
 use downbeat_api::HostCredential;
 use downbeat_identity::{Credential, CredentialError};
 pub use launcher::{Launcher, Programs};
 pub(crate) use line::LauncherLine;
+pub(crate) use root_owned::{only_root_can_change, trusted_paths};
 
 use crate::config::{Mode, MultiUser};
 use crate::{Config, Gatekeeper, LiveConfig, StartError};

@@ -4,22 +4,39 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::StartError;
+use crate::config::MultiUser;
 use crate::error::cannot;
+use crate::{Config, StartError};
 
 const STICKY: u32 = 0o1000;
 const OTHERS_MAY_WRITE: u32 = 0o022;
 
+/// `source` is the configuration's file.
+pub(crate) fn trusted_paths(
+    config: &Config,
+    rules: &MultiUser,
+    source: &Path,
+    program: &Path,
+) -> Vec<PathBuf> {
+    let always =
+        [source, program, &config.trust, &rules.gridmap, &rules.gridmapdir, &config.vomsdir];
+    let optional =
+        config.bans.as_deref().into_iter().chain(rules.map_program.first().map(Path::new));
+    let lsc_files = inside(&config.vomsdir).flat_map(|vo| inside(&vo).chain([vo]));
+    let named = always.into_iter().chain(optional).map(PathBuf::from);
+    named.chain(inside(&config.trust)).chain(lsc_files).collect()
+}
+
+fn inside(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
 /// `path` need not exist, as long as only root can create it.
-pub(super) fn only_root_can_change(path: &Path) -> Result<(), StartError> {
+pub(crate) fn only_root_can_change(path: &Path) -> Result<(), StartError> {
     let path = std::path::absolute(Path::new(".").join(path));
     let path = path.map_err(cannot("find the configuration"))?;
     let Some(step) = weak_step(&path, false) else { return Ok(()) };
-    let (path, step) = (path.display(), step.display());
-    Err(StartError::Config(format!(
-        "only root may be able to change {path}, but others can change {step}; move it, \
-         or run `chown -h root {step}` and `chmod go-w {step}`"
-    )))
+    Err(StartError::Exposed { path, step })
 }
 
 /// `leads_on` says that `path` only leads to an entry of root's, which a sticky directory guards.

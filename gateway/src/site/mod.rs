@@ -201,13 +201,7 @@ impl Site {
         let (inbox, inputs) = mpsc::channel(INBOX);
         let around = Arc::new(around);
         let Surroundings { config, store, .. } = &*around;
-        let adapter = config.batch.open()?;
-        let fork_queue = config.batch.fork_queue();
-        if config.reservations.is_some() && fork_queue.is_none() && !adapter.can_reserve() {
-            let why =
-                format!("`[reservations]`: {} has none; remove the table", config.batch.name());
-            return Err(StartError::Config(why));
-        }
+        let (adapter, fork_queue) = (config.open_batch()?, config.batch.fork_queue());
         let mut site = Self {
             around: around.clone(),
             inbox: inbox.clone(),

@@ -109,7 +109,8 @@ impl JobDirectory {
     }
 }
 
-pub(crate) fn make_private(path: &Path) -> io::Result<()> {
+/// Makes a directory as a job's is made.
+pub fn make_private(path: &Path) -> io::Result<()> {
     JobDirectory(path.into()).make()
 }
 

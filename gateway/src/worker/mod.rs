@@ -24,7 +24,8 @@ use downbeat_schemas::link::{Placement, Purpose, Window};
 use downbeat_schemas::{Moment, Needs, Span, Subject};
 use downbeat_site_adapters::Adapter;
 use job_directory::JobDirectory;
-pub(crate) use job_directory::{PartName, ignoring, make_private};
+pub use job_directory::make_private;
+pub(crate) use job_directory::{PartName, ignoring};
 use nix::unistd::{Uid, User};
 pub(crate) use pool::Workers;
 use serde::{Deserialize, Serialize};
@@ -101,24 +102,36 @@ pub(crate) struct Worker {
     gram: Runner,
 }
 
+impl Config {
+    /// For the process that runs as `account`, which is `None` in personal mode.
+    pub fn jobs_directory(&self, account: Option<&str>) -> Result<PathBuf, StartError> {
+        let jobs = match (&self.jobs, account) {
+            (Some(pattern), _) => {
+                let name = account.map(String::from).or_else(own_name).unwrap_or_default();
+                pattern.replace("{account}", &name).into()
+            }
+            (None, Some(_)) => Path::new("~/.downbeat").join(self.name.as_str()),
+            (None, None) => self.state.join("jobs"),
+        };
+        match (jobs.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(inside), Some(home)) => Ok(home.join(inside)),
+            _ => std::path::absolute(&jobs).map_err(cannot("find the `jobs` directory")),
+        }
+    }
+
+    /// `None` where the queue's nodes see this program at its own path.
+    pub fn agent_for(&self, queue: &str) -> Option<&Path> {
+        self.queues.get(queue).and_then(|queue| queue.agent.as_deref()).or(self.agent.as_deref())
+    }
+}
+
 impl Worker {
     pub fn new(
         config: Arc<Config>,
         gate: Arc<Gate>,
         account: Option<String>,
     ) -> Result<Self, StartError> {
-        let jobs = match (&config.jobs, &account) {
-            (Some(pattern), _) => {
-                let name = account.clone().or_else(own_name).unwrap_or_default();
-                pattern.replace("{account}", &name).into()
-            }
-            (None, Some(_)) => Path::new("~/.downbeat").join(config.name.as_str()),
-            (None, None) => config.state.join("jobs"),
-        };
-        let jobs = match (jobs.strip_prefix("~"), std::env::home_dir()) {
-            (Ok(inside), Some(home)) => home.join(inside),
-            _ => std::path::absolute(&jobs).map_err(cannot("find the `jobs` directory"))?,
-        };
+        let jobs = config.jobs_directory(account.as_deref())?;
         let this_program = std::env::current_exe().map_err(cannot("find this program"))?;
         let gram = Runner::new(gate.clone(), account.clone(), jobs.clone());
         Ok(Self { adapter: config.batch.open()?, config, gate, account, jobs, this_program, gram })
@@ -241,10 +254,9 @@ impl Worker {
         self.check_account(admitted.account.clone(), &admitted)?;
         let config = self.gate.config();
         let queue = admitted.needs.queue.clone().unwrap_or(booking.queue);
-        let agent = config.queues.get(&queue).and_then(|queue| queue.agent.as_ref());
-        let agent = agent.or(self.config.agent.as_ref()).unwrap_or(&self.this_program);
+        let agent = config.agent_for(&queue).unwrap_or(&self.this_program);
         let directory = JobDirectory::new(&self.jobs, &name);
-        let command = [agent.as_path(), "agent".as_ref(), directory.path()];
+        let command = [agent, "agent".as_ref(), directory.path()];
         let request = BatchRequest {
             tag: Tag::new(name.placement.clone()),
             needs: Needs { queue: Some(queue), ..admitted.needs },

@@ -132,6 +132,11 @@ impl Credential {
         &self.subject
     }
 
+    /// The names and addresses by which a server that shows it may be called.
+    pub fn host_names(&self) -> Vec<String> {
+        crate::trust::host_names(self.leaf())
+    }
+
     /// When the first of its certificates runs out.
     pub fn expires(&self) -> Moment {
         self.expires

@@ -1,6 +1,6 @@
 //! The grid-mapfile: who runs as which account.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use downbeat_schemas::Subject;
@@ -18,6 +18,14 @@ impl Gridmap {
         let file = Watched::new(path);
         file.first()?.ok_or_else(|| file.unreadable("there is no such file"))?;
         Ok(Self(file))
+    }
+
+    /// All that its lines lead to, in the order of their names.
+    pub fn mappings(&self) -> Vec<Mapping> {
+        let Ok(Some(accounts)) = self.0.current() else { return vec![] };
+        let of_groups = accounts.of_groups.iter().map(|(_, name)| name);
+        let names: BTreeSet<&String> = accounts.of_subjects.values().chain(of_groups).collect();
+        names.into_iter().filter_map(|name| Mapping::parse(name)).collect()
     }
 
     /// By the subject's first line or, without one, by the first group that has a line.

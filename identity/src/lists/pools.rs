@@ -114,7 +114,7 @@ impl Pools {
     }
 
     /// The pool's name followed by digits, in order, with their inodes.
-    fn accounts(&self, pool: &str) -> io::Result<Vec<(String, u64)>> {
+    pub fn accounts(&self, pool: &str) -> io::Result<Vec<(String, u64)>> {
         let is_number = |it: &str| !it.is_empty() && it.bytes().all(|c| c.is_ascii_digit());
         let mut accounts = vec![];
         for entry in fs::read_dir(&self.0)? {

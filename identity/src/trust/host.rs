@@ -25,7 +25,7 @@ pub fn check(certificate: &X509Ref, host: &str) -> Result<(), String> {
 }
 
 /// A bare common name does not count: it could be a user's.
-fn names(certificate: &X509Ref) -> Vec<String> {
+pub fn names(certificate: &X509Ref) -> Vec<String> {
     let alternatives = certificate.subject_alt_names();
     let common = certificate.subject_name().entries_by_nid(Nid::COMMONNAME);
     let globus =

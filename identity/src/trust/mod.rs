@@ -17,9 +17,11 @@ pub(crate) use cache::Cache;
 use directory::Directory;
 pub(crate) use directory::hashed_file;
 use downbeat_schemas::{Moment, Subject};
+pub(crate) use host::names as host_names;
 use openssl::sha::Sha256;
 use openssl::x509::X509;
 pub(crate) use policy::SigningPolicy;
+pub use verdict::SKEW;
 use verdict::Verdict;
 use voms::Voms;
 

@@ -51,10 +51,7 @@ fn a_dialling_site_does_all_that_another_does() {
     let grid = with_stranger();
     join(&grid, &format!("127.0.0.1:1,{}", grid[BROKER].url));
     a_job_across_both_has_files_and_live_logs(&grid);
-    assert_eq!(
-        grid.user.sh("echo in | downbeat run --site west -- cat").text(),
-        "in\n"
-    );
+    assert_eq!(grid.user.sh("echo in | downbeat run --site west -- cat").text(), "in\n");
     assert!(
         grid.user
             .sh("echo 'echo $((6*7)); exit' | downbeat shell --site west")
