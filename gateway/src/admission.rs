@@ -105,6 +105,7 @@ impl Gate {
     /// `subject` is that of the site's certificate.
     pub fn open(config: &Config, subject: Subject) -> Result<Self, StartError> {
         config.check()?;
+        config.check_brokers(&subject)?;
         let trust = Trust::open(&config.trust)?.with_voms(&config.vomsdir, &subject);
         let trust = Arc::new(trust.with_attesters(config.all_attesters(&subject)?));
         let fixed = Arc::new(config.clone());

@@ -278,6 +278,17 @@ impl Config {
         self.dial.is_empty() || self.url.is_some()
     }
 
+    /// Such a broker and the site's own conductor would keep taking each other's link.
+    pub fn check_brokers(&self, site: &Subject) -> Result<(), StartError> {
+        match self.lists_broker(site) {
+            true => Err(StartError::Config(format!(
+                "`brokers` has the gatekeeper's own subject, {site}: give the broker a \
+                 certificate with another subject"
+            ))),
+            false => Ok(()),
+        }
+    }
+
     /// Refuses a batch system that cannot do what the site promises.
     pub(crate) fn open_batch(&self) -> Result<Arc<dyn Adapter>, StartError> {
         let adapter = self.batch.open()?;

@@ -18,6 +18,7 @@ impl Config {
     pub fn flaws(&self, site: Option<&Subject>) -> Vec<StartError> {
         let verdicts = [
             self.check(),
+            site.map_or(Ok(()), |site| self.check_brokers(site)),
             site.map_or(Ok(()), |site| self.all_attesters(site).map(drop)),
             rules(self).map_or(Ok(()), |rules| Accounts::open(rules).map(drop)),
             self.open_batch().map(drop),
@@ -43,7 +44,8 @@ impl Config {
         account.check_unlocked_as_root().map(|()| account)
     }
 
-    /// The accounts that the grid-mapfile leads to, or why a pool has none. `None` without the file.
+    /// The accounts that the grid-mapfile leads to, or why a pool has none. `None` without the
+    /// file.
     pub fn mapped_accounts(&self) -> Option<Vec<Result<String, String>>> {
         let rules = rules(self).ok()?;
         let accounts = |mapping| match mapping {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use downbeat_identity::{Credential, CredentialKind, Expiry, Rejection, Trust};
 use downbeat_schemas::Moment;
 
-use super::peers::SET_CLOCKS;
+use super::clocks::SET_CLOCKS;
 use super::report::Report;
 use super::server::Server;
 use super::{Check, Finding, Severity};
@@ -49,8 +49,8 @@ pub(super) fn check_host(
     report: &Report,
 ) -> Option<Credential> {
     let (check, now) = (Check::Certificate, Moment::now());
-    let remedy = "point `certificate` and `key` at the host's certificate and at its own key, in PEM, \
-                  with no passphrase, and readable by whoever starts the server";
+    let remedy = "point `certificate` and `key` at the host's certificate and at its own key, in \
+                  PEM, with no passphrase, and readable by whoever starts the server";
     let host = report.need(check, Credential::load(server.certificate, server.key), remedy)?;
     let (file, names) = (server.certificate.display(), host.host_names());
     let replace = format!("get a new host certificate, and put it in {file}; no restart is needed");

@@ -47,7 +47,8 @@ impl Source {
                 report.fault(Check::Configuration, self.located(&error), remedy);
                 return None;
             }
-            let remedy = "correct the key or remove it; one of the whole file must come before the first `[table]`";
+            let remedy = "correct the key or remove it; one of the whole file must come before \
+                          the first `[table]`";
             report.fault(Check::Configuration, self.located(&error), remedy);
         }
     }

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use downbeat_gateway::{Account, Config};
-use downbeat_identity::Trust;
+use downbeat_gateway::{Account, Config, StartError};
+use downbeat_identity::{Credential, Trust};
 use downbeat_schemas::{Capacity, Span};
 use downbeat_site_adapters::Adapter;
 use serde::{Deserialize, Serialize};
@@ -17,9 +17,8 @@ use tokio::time::timeout;
 
 use super::certificates::INSTALL_CAS;
 use super::config::Source;
-use super::gatekeeper::check_keys;
 use super::report::Report;
-use super::server::server;
+use super::server::{CORRECT, MEND_LIST, Server, server};
 use super::trial::Trials;
 use super::{Check, Findings, files};
 
@@ -103,6 +102,20 @@ impl Errand {
     }
 }
 
+/// Each of the gatekeeper's accounts must find them sound.
+pub(super) fn check_keys(
+    config: &Config,
+    server: &Server,
+    host: Option<&Credential>,
+    report: &Report,
+) {
+    for flaw in config.flaws(host.map(Credential::subject)) {
+        let remedy = if matches!(flaw, StartError::List(_)) { MEND_LIST } else { CORRECT };
+        report.fault(Check::Configuration, flaw, remedy);
+    }
+    server.check_bans(report);
+}
+
 async fn check_batch_system(
     config: &Config,
     adapter: &dyn Adapter,
@@ -116,8 +129,8 @@ async fn check_batch_system(
     };
     let whom = account.map(|name| format!(" `{name}`")).unwrap_or_default();
     let answer = answer.map_err(|why| format!("{system} does not answer{whom}: {why}"));
-    let remedy = "check that it runs. A service has no login environment, so put the directory of its \
-                  commands in `batch.bin`, and their variables in `batch.environment`";
+    let remedy = "check that it runs. A service has no login environment, so put the directory \
+                  of its commands in `batch.bin`, and their variables in `batch.environment`";
     let capacity = report.need(Check::Batch, answer, remedy)?;
     let queues = Vec::from_iter(capacity.queues.iter().map(|queue| queue.name.as_str()));
     let listed = queues.join(", ");

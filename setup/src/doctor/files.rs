@@ -80,8 +80,8 @@ pub(super) fn check_writable(server: &Server, report: &Report) {
 
 pub(super) fn check_disk(state: &Path, report: &Report) {
     let (store, name) = (state.join("store"), mode(state).1);
-    let remedy = "stop the server, move the directory to a local disk, and set `state`. At a personal \
-                  gatekeeper, also set `jobs` to a directory that the nodes share";
+    let remedy = "stop the server, move the directory to a local disk, and set `state`. At a \
+                  personal gatekeeper, also set `jobs` to a directory that the nodes share";
     match Disk::of(&store) {
         Some(Disk::Local(kind)) => {
             report

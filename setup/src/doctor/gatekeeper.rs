@@ -3,15 +3,15 @@
 use std::os::unix::fs::MetadataExt;
 
 use downbeat_gateway::{Config, StartError};
-use downbeat_identity::{Credential, Rejection, Trust, same_subject};
+use downbeat_identity::{Credential, Rejection, Trust};
 use downbeat_schemas::Moment;
 use futures_util::future::join_all;
 use nix::unistd::geteuid;
 
 use super::config::Source;
-use super::errand::{Actor, Errand};
+use super::errand::{Actor, Errand, check_keys};
 use super::report::Report;
-use super::server::{CORRECT, MEND_LIST, Server, server};
+use super::server::{Server, server};
 use super::trial::Trials;
 use super::{Check, TrialOptions, certificates, files, peers};
 use crate::word;
@@ -28,7 +28,7 @@ pub(super) async fn examine(source: &Source, options: TrialOptions, report: &Rep
     let host = certificates::check_host(&server, trust.as_deref(), report);
     check_keys(&config, &server, host.as_ref(), report);
     if let Some((host, trust)) = host.as_ref().zip(trust.as_ref()) {
-        check_subject(&config, host, trust, report);
+        check_url(&config, host, trust, report);
     }
     report.otherwise_ok(Check::Configuration, format!("{} is valid", source.path.display()));
 
@@ -59,26 +59,7 @@ pub(super) async fn examine(source: &Source, options: TrialOptions, report: &Rep
     }
 }
 
-/// Each of the gatekeeper's accounts must find them sound.
-pub(super) fn check_keys(
-    config: &Config,
-    server: &Server,
-    host: Option<&Credential>,
-    report: &Report,
-) {
-    for flaw in config.flaws(host.map(Credential::subject)) {
-        let remedy = if matches!(flaw, StartError::List(_)) { MEND_LIST } else { CORRECT };
-        report.fault(Check::Configuration, flaw, remedy);
-    }
-    server.check_bans(report);
-}
-
-fn check_subject(config: &Config, host: &Credential, trust: &Trust, report: &Report) {
-    if config.brokers.iter().any(|broker| same_subject(broker, host.subject())) {
-        let text = format!("`brokers` has the gatekeeper's own subject, {}", host.subject());
-        let remedy = "give the broker a certificate with another subject, and list that";
-        report.fault(Check::Configuration, text, remedy);
-    }
+fn check_url(config: &Config, host: &Credential, trust: &Trust, report: &Report) {
     if let Ok(url) = config.public_url(config.listen, host)
         && config.is_reachable()
         && let Err(why @ Rejection::WrongHost { .. }) =

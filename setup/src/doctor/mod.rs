@@ -7,6 +7,7 @@
 
 mod broker;
 mod certificates;
+mod clocks;
 mod config;
 mod errand;
 mod files;
@@ -31,7 +32,8 @@ use self::config::Source;
 
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
 pub struct TrialOptions {
-    /// Send the trial jobs of a multi-user gatekeeper as this account [default: the first by name in the grid-mapfile]
+    /// Send the trial jobs of a multi-user gatekeeper as this account [default: the first by name
+    /// in the grid-mapfile]
     #[arg(long, value_name = "NAME", requires = "config")]
     account: Option<String>,
     /// Charge trial jobs to this project

@@ -6,37 +6,21 @@ use std::time::{Duration, Instant};
 
 use downbeat_api::admin::Overview;
 use downbeat_api::{ApiError, Client, ServerUrl, Sounding, sound};
-use downbeat_identity::{Credential, Rejection, SKEW, Trust, same_subject};
-use downbeat_schemas::{Moment, SiteStatus, Span, Subject};
+use downbeat_identity::{Credential, Rejection, Trust, same_subject};
+use downbeat_schemas::{Moment, SiteStatus, Subject};
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::certificates::INSTALL_CAS;
+use super::clocks::{SET_CLOCKS, check_clock};
 use super::report::Report;
 use super::server::Server;
 use super::{Check, Finding, Severity};
 use crate::word;
 
-pub(super) const SET_CLOCKS: &str =
-    "set the clocks, and keep them so with NTP; `chronyc tracking` shows which is wrong";
-/// A clock that is off by more is not kept by NTP.
-const DRIFT: Span = Span::from_secs(5);
 /// What a server that was just started may need.
 const START_UP: Duration = Duration::from_secs(3);
 const MOST_NAMES: usize = 8;
-
-/// `worst` is how bad it is once certificates and tokens would be refused.
-pub(super) fn check_clock(whose: &str, seconds_ahead: i64, worst: Severity, report: &Report) {
-    let gap = Span::from_secs(seconds_ahead.saturating_abs());
-    let side = if seconds_ahead < 0 { "behind" } else { "ahead of" };
-    if gap > DRIFT {
-        let severity = if gap > SKEW { worst } else { Severity::Warning };
-        let text = format!("the clock of {whose} is {} {side} this machine's", gap.rough());
-        report.tell(Finding::of(severity, Check::Clock, text, SET_CLOCKS));
-    } else {
-        report.ok(Check::Clock, format!("the clock of {whose} agrees with this machine's"));
-    }
-}
 
 /// Gives its subject, if it answers and is trusted.
 pub(super) async fn check_peer(
@@ -47,7 +31,8 @@ pub(super) async fn check_peer(
     report: &Report,
 ) -> Option<Subject> {
     let remedy = format!(
-        "check the address of {name}, that it runs, and that firewalls let this machine through to port {}",
+        "check the address of {name}, that it runs, and that firewalls let this machine through \
+         to port {}",
         url.port
     );
     let sounding = report.need(check, sound(url).await, remedy)?;
@@ -127,7 +112,8 @@ pub(super) async fn check_running(
     let answer =
         sound_until_ready(&url).await.map_err(|why| format!("the {role} does not answer: {why}"));
     let remedy = format!(
-        "start the service downbeat-{role}, or run `downbeat {role} --config {}` and read what it says",
+        "start the service downbeat-{role}, or run `downbeat {role} --config {}` and read what \
+         it says",
         word(server.file.display())
     );
     let Some(sounding) = report.need(Check::Server, answer, remedy) else { return false };
@@ -135,7 +121,8 @@ pub(super) async fn check_running(
         && theirs != *ours
     {
         let text = format!("{url} answers as {theirs}, and not as {ours}");
-        let remedy = "restart the server if its certificate has a new subject, or else choose a free port in `listen`";
+        let remedy = "restart the server if its certificate has a new subject, or else choose a \
+                      free port in `listen`";
         report.fault(Check::Server, text, remedy);
         return false;
     }
@@ -192,7 +179,8 @@ pub(super) async fn ask_by_name(
         }
         Err(why) => {
             let text = format!("no name in its certificate leads to the server from here: {why}");
-            let remedy = "callers must use such a name: check DNS, the firewall and `listen`, or get a certificate for the right name";
+            let remedy = "callers must use such a name: check DNS, the firewall and `listen`, or \
+                          get a certificate for the right name";
             report.warn(Check::Server, text, remedy);
             None
         }

@@ -17,14 +17,16 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
+use super::clocks::check_clock;
 use super::node::{Sighting, VERSION};
-use super::peers::check_clock;
 use super::report::Report;
 use super::{Check, Severity, TrialOptions};
 
 pub(super) const WAIT_LONGER: &str = "give a longer --wait, or try when the queue is less busy";
 const WALLTIME: Span = Span::from_minutes(5);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// For a job that starts at the last moment, and whose call to the gatekeeper may time out.
+const TIME_TO_REPORT: Duration = Duration::from_secs(30);
 const ASK_EVERY: Span = Span::from_secs(2);
 /// The job prints these before and after the agent, to tell its fault from the prologue's.
 const BEGAN: &str = "downbeat-trial-began";
@@ -122,12 +124,20 @@ impl Trial<'_> {
             answer => answer,
         };
         let id = id.map_err(|why| format!("{} was not taken: {why}", self.name));
-        let remedy = "correct `batch.queues` or `batch.directives`. If the queue is not for everybody, give --account or --project";
+        let remedy = "correct `batch.queues` or `batch.directives`. If the queue is not for \
+                      everybody, give --account or --project";
         let Some(id) = self.report.need(Check::Trial, id, remedy) else { return };
         let (job, mut state) = (BatchJob { tag, id, since }, BatchState::Queued { estimate: None });
+        let waiting = async {
+            let wait = self.trials.options.wait.duration();
+            let is_late = timeout(wait, self.await_end(&job, &mut state)).await.is_err();
+            if is_late && (state == BatchState::Running || !self.log().is_empty()) {
+                sleep(TIME_TO_REPORT).await;
+            }
+        };
         tokio::select! {
             () = self.await_last_line() => {}
-            _ = timeout(self.trials.options.wait.duration(), self.await_end(&job, &mut state)) => {}
+            () = waiting => {}
             () = abandoned => {}
         }
         let log = self.log();
@@ -190,7 +200,8 @@ impl Trial<'_> {
                     self.agent.display(),
                     last_words(said)
                 ),
-                "install this program on the nodes or on a file system that they share, and give its path there as `agent`",
+                "install this program on the nodes or on a file system that they share, and give \
+                 its path there as `agent`",
             ),
             (.., BatchState::Stuck(why)) => (
                 format!("{name} can never start: {why}"),
@@ -206,7 +217,8 @@ impl Trial<'_> {
             }
             (_, None, BatchState::Finished(None) | BatchState::Absent) => (
                 format!("{name} ended, and wrote nothing in {}", self.request.directory.display()),
-                "set `jobs` to a directory that the nodes see under the same path, and check that the account exists there",
+                "set `jobs` to a directory that the nodes see under the same path, and check \
+                 that the account exists there",
             ),
             (.., BatchState::Finished(Some(outcome))) => (
                 format!("{name} was ended by the batch system: {outcome}"),
@@ -214,7 +226,8 @@ impl Trial<'_> {
             ),
             (_, Some(_), _) | (.., BatchState::Running) => (
                 format!("{name} started, but did not report within {wait}"),
-                "check `batch.prologue`, and that the nodes see `jobs`, `agent` and this host; or give a longer --wait",
+                "check `batch.prologue`, and that the nodes see `jobs`, `agent` and this host; \
+                 or give a longer --wait",
             ),
             _ => {
                 let text = format!("{name} did not start within {wait}, and was cancelled");
@@ -232,14 +245,23 @@ impl Trial<'_> {
                 format!("the agent {agent} on {host} is release {version}, and this is {VERSION}");
             report.fault(Check::Trial, text, "install the same release on the nodes");
         }
-        match (cut_off, &self.trials.contact) {
-            (Some(why), _) => report.fault(
-                Check::Trial,
-                format!("{name} cannot reach the gatekeeper from {host}: {why}"),
-                "set `node_contact` to an address of this host that the nodes can reach, and let them through the firewall",
-            ),
-            (None, Some(_)) => report.ok(Check::Trial, format!("{name} ran {agent} on {host}, and reached the gatekeeper")),
-            (None, None) => report.ok(Check::Trial, format!("{name} ran {agent} on {host}")),
+        let contact = self.trials.contact.as_ref();
+        if let Some(why) = cut_off {
+            let remedy = match contact {
+                Some(Contact::Socket { .. }) => {
+                    "let every account pass through `state` and the \
+                                                 directories above it, with `chmod o+x`"
+                }
+                _ => {
+                    "set `node_contact` to an address of this host that the nodes can reach, and \
+                      let them through the firewall"
+                }
+            };
+            let text = format!("{name} cannot reach the gatekeeper from {host}: {why}");
+            report.fault(Check::Trial, text, remedy);
+        } else {
+            let reached = if contact.is_some() { ", and reached the gatekeeper" } else { "" };
+            report.ok(Check::Trial, format!("{name} ran {agent} on {host}{reached}"));
         }
         // Agents measure the gap, and allow for it.
         if let Some(ahead) = sighting.seconds_ahead {

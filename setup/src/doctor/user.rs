@@ -49,7 +49,8 @@ async fn examine(
         tokio::try_join!(client.identity(), client.sites())
     };
     let answer = call.await.map_err(|why| format!("the server does not admit you: {why}"));
-    let remedy = "unless that tells what to renew, send it to the server's admin with what `downbeat whoami` prints";
+    let remedy = "unless that tells what to renew, send it to the server's admin with what \
+                  `downbeat whoami` prints";
     let (identity, sites) = report.need(Check::Identity, answer, remedy)?;
     report.ok(Check::Identity, format!("the server admits you as {}", identity.subject));
     peers::check_sites(&sites, Severity::Warning, report);

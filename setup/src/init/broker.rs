@@ -12,7 +12,8 @@ const ROLE: Role = Role { name: "broker", account: "downbeat-broker", port: 8443
 
 #[derive(clap::Args)]
 pub struct BrokerOptions {
-    /// A subject or VO group that may use it, in which * and ? are wildcards. May be repeated [default: anybody with a trusted certificate; if personal, you]
+    /// A subject or VO group that may use it, in which * and ? are wildcards. May be repeated
+    /// [default: anybody with a trusted certificate; if personal, you]
     #[arg(long = "user", value_name = "PATTERN")]
     users: Vec<String>,
     #[command(flatten)]
@@ -26,7 +27,8 @@ pub fn broker(options: &BrokerOptions) -> Result<Outcome, InitError> {
     if let Some(account) = layout.account() {
         let own = layout.config.with_file_name(ROLE.name);
         outcome.notes.push(format!(
-            "`{account}` gets its own copy of that certificate and its key: when you renew them, do so in {} too",
+            "`{account}` gets its own copy of that certificate and its key: when you renew them, \
+             do so in {} too",
             own.display()
         ));
         let read = |path: &Path| fs::read(path).map_err(cannot(format!("read {}", path.display())));

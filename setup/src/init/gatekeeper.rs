@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use downbeat_api::GATEKEEPER_PORT;
 use downbeat_gateway::Config;
-use downbeat_identity::same_subject;
 use downbeat_schemas::{SiteName, Subject};
 use downbeat_site_adapters::Installation;
 
@@ -37,10 +36,6 @@ pub struct GatekeeperOptions {
 pub async fn gatekeeper(options: &GatekeeperOptions) -> Result<Outcome, InitError> {
     let layout = Layout::choose(&ROLE, &options.common)?;
     let mut outcome = layout.outcome();
-    if options.brokers.iter().any(|broker| same_subject(broker, layout.host.subject())) {
-        let why = "--broker is this gatekeeper's own subject: the broker needs another certificate";
-        return Err(InitError::Refused(why.into()));
-    }
     let name = options.name.clone().map_or_else(site_name, Ok)?;
     let batch = choose_batch_system(options.adapter.as_deref(), &mut outcome).await?;
     let gridmap = match options.common.dir {
@@ -55,6 +50,7 @@ pub async fn gatekeeper(options: &GatekeeperOptions) -> Result<Outcome, InitErro
     let text = text.join("\n");
     let config: Config =
         toml::from_str(&text).map_err(|why| InitError::Refused(why.to_string()))?;
+    config.check_brokers(layout.host.subject())?;
     let mut drafts = vec![
         Draft::public(&layout.config, text),
         Draft::public(&layout.unit, unit::gatekeeper(&layout, batch.is_none())),

@@ -68,7 +68,8 @@ pub fn install(
     let in_the_way: Vec<_> = in_the_way.map(|it| it.path.display().to_string()).collect();
     if !force && !in_the_way.is_empty() {
         return Err(InitError::Refused(format!(
-            "nothing was written, since that would replace {}: give --force, which keeps each as FILE.old",
+            "nothing was written, since that would replace {}: give --force, which keeps each as \
+             FILE.old",
             in_the_way.join(" and ")
         )));
     }

@@ -63,7 +63,8 @@ impl Layout {
         Trust::open(&trust)?.verify(host.chain(), Moment::now())?;
         if host.host_names().is_empty() {
             return Err(InitError::Refused(format!(
-                "{} names no host: a server needs a host certificate, as `downbeat ca issue --host` makes",
+                "{} names no host: a server needs a host certificate, as `downbeat ca issue \
+                 --host` makes",
                 certificate.display()
             )));
         }

@@ -24,7 +24,8 @@ pub struct Options {
     /// A subject that may operate the server, in which * and ? are wildcards. May be repeated
     #[arg(long = "admin", value_name = "PATTERN")]
     admins: Vec<String>,
-    /// The host's certificate [default: hostcert.pem in /etc/grid-security; if personal, beside the configuration or in ~/.globus]
+    /// The host's certificate [default: hostcert.pem in /etc/grid-security; if personal, beside
+    /// the configuration or in ~/.globus]
     #[arg(long, value_name = "FILE")]
     certificate: Option<PathBuf>,
     /// Its key, if that is in another file
@@ -39,7 +40,8 @@ pub struct Options {
     /// Put the configuration, the unit and the state here, and not in the usual places
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
-    /// The service's account, which is made if there is none [default: downbeat, or downbeat-broker]
+    /// The service's account, which is made if there is none [default: downbeat, or
+    /// downbeat-broker]
     #[arg(long, value_name = "NAME", conflicts_with_all = ["personal", "owner"])]
     account: Option<String>,
     /// Run under your own login, and admit only you. This is the default unless you are root

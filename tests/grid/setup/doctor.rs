@@ -76,7 +76,7 @@ fn it_names_each_misconfiguration_of_a_gatekeeper() {
     with("trust = 'nowhere'").fault(Trust, "cannot open the CA directory", "HASH.signing_policy");
     plant(&grid, "north", "bad-bans", "\"/CN=Open quote", 0o644);
     with("bans = 'bad-bans'").fault(Configuration, "bad-bans, line 1", "correct that file");
-    with("brokers = ['/O=Test/CN=north']").fault(Configuration, "own subject", "another subject");
+    with("brokers = ['/O=Test/CN=north']").fault(Configuration, "own subject", "correct the");
     with("queues.lnog.groups = ['/cms']").fault(
         Batch,
         "`[queues.lnog]` has no effect",
@@ -300,4 +300,27 @@ fn as_root_it_finds_what_only_the_gatekeeper_s_accounts_would() {
     fs::remove_dir_all(nix::unistd::User::from_name(&homeless).unwrap().unwrap().dir).unwrap();
     let account = ["--account", &homeless];
     with("", &account, 1).fault(Trial, "Permission denied", "set `jobs`");
+}
+
+#[test]
+fn a_gatekeeper_takes_no_broker_with_its_own_subject() {
+    let grid = Grid::of([Site::fork("north", 1)]);
+    let file = grid["north"].config_file();
+    let add = ["admin", "--config", file.to_str().unwrap(), "add-broker", "/O=Test/CN=north"];
+    grid.user.downbeat(&add).is_refused("a certificate with another subject");
+}
+
+/// No NFS server can run here, so the kernel's list of mounts is replaced.
+#[test]
+#[ignore = "needs root"]
+fn as_root_it_names_a_database_on_nfs() {
+    let grid = Grid::of([Site::fork("north", 1)]);
+    let (config, directory) = (grid["north"].config_file(), grid.directory.display());
+    grid.user.save("mounts", format!("/dev/sda / xfs rw 0 0\nfiles:/ {directory} nfs4 rw 0 0\n"));
+    let finished = grid.user.sh(&format!(
+        "unshare -m sh -c 'mount --bind mounts /proc/$$/mounts && exec downbeat doctor --config {config:?}'"
+    ));
+    let printed = String::from_utf8_lossy(finished.exits(1));
+    assert_says(&printed, "is on nfs4, where its locks fail and it can be corrupted");
+    assert_says(&printed, "To do: stop the server, move the directory to a local disk");
 }

@@ -11,6 +11,7 @@ use toml::Table;
 use super::{Diagnosis, spare_address};
 use crate::harness::systems::{PBS, SLURM, STAND_INS};
 use crate::harness::{Cluster, Grid, User, assert_says, block_on, eventually};
+use crate::manual::blocks;
 
 /// The values of a unit's key.
 fn setting(unit: &Path, key: &str) -> Vec<String> {
@@ -96,7 +97,6 @@ fn a_user_gets_a_gatekeeper_and_a_broker_that_run_a_job() {
     assert_says(written.stderr(), &format!("add-site north https://{site}"));
     assert_eq!(setting(&unit, "KillMode"), ["process"]);
     start(&user, &unit, &site);
-    Diagnosis::of(&user, &["--config", config.to_str().unwrap()], 0).ok(Trial, "`short` ran");
 
     let (certificate, odd) = (certify(&grid, "broker"), home.join("it's 100% \"$HOME\""));
     let init = ["init", "broker", "--personal", "--listen", &broker, "--certificate", &certificate];
@@ -108,6 +108,10 @@ fn a_user_gets_a_gatekeeper_and_a_broker_that_run_a_job() {
     let client = block_on(user.connect()).unwrap();
     eventually("it has reached the site", || block_on(client.sites()).unwrap()[0].view.is_some());
     assert_eq!(user.downbeat(&["run", "--", "/bin/echo", "ran"]).text(), "ran\n");
+    fs::copy(config, home.join("broker.toml")).unwrap();
+    fs::copy(home.join(".config/downbeat/gatekeeper.toml"), home.join("gatekeeper.toml")).unwrap();
+    let examples = blocks(include_str!("../../../docs/doctor.md"), "sh")[1];
+    assert_says(user.sh(examples).text(), "queue `short` ran");
     User { url: broker.parse().unwrap(), ..grid.user_with(&grid.certify("Stranger")) }
         .downbeat(&["sites"])
         .is_refused("not among this broker's `users`");
