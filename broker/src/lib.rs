@@ -83,10 +83,8 @@ pub async fn serve(file: ConfigFile<Config>) -> Result<(), StartError> {
         office = Office::take(&config, &subject, &server) => office?,
         () = settings.oversight.attend(&mut signals), if config.store.database.is_some() => return Ok(()),
     };
-    // A standby passes each `add-site`'s reload on to the planner, and so has missed its own.
-    if config.store.database.is_some()
-        && let Err(why) = rules.file.reload()
-    {
+    // An `add-site` could ask for no reload here while this broker was starting, or standing by.
+    if let Err(why) = rules.file.reload() {
         tracing::warn!(why, "the old settings stay in force");
     }
     let sites = &rules.file.current().sites;

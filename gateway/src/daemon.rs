@@ -11,7 +11,7 @@ use downbeat_api::{
     ApiError, ConfigFile, FerryHost, HostCredential, Hosts, Link, LinkHost, Server, ServerUrl,
     Tokens, serve_monitor,
 };
-use downbeat_conductor::{Conductor, Oversight, PostOffice, Settings, Signals};
+use downbeat_conductor::{Conductor, Configured, Oversight, PostOffice, Settings, Signals};
 use downbeat_identity::{Credential, random, subject_matches};
 use downbeat_schemas::agent::Contact;
 use downbeat_schemas::{Span, Subject, Ticket, limits};
@@ -65,8 +65,13 @@ impl Gatekeeper {
         let gate = Arc::new(gate.following(live.clone()));
         let _only_one = lock_state(&config.state).await?;
         let rules = Rules { live: live.clone(), gate: gate.clone(), launcher: launcher.clone() };
-        let oversight = Oversight::open(Arc::new(rules), host.clone(), gate.ordered_bans.clone())?;
+        let rules = Arc::new(rules);
+        let oversight = Oversight::open(rules.clone(), host.clone(), gate.ordered_bans.clone())?;
         let server = Server::bind(config.listen, host.clone(), gate.trust())?;
+        // An `add-broker` could ask for no reload before the port was open.
+        if let Err(why) = rules.reload() {
+            tracing::warn!(why, "the old settings stay in force");
+        }
         let mut server = server.with_tokens(Tokens::open(&config.tokens, &config.state)?);
         let address = server.address().map_err(cannot("find the listening port"))?;
         let socket = agents_socket(&config)?;

@@ -63,21 +63,27 @@ impl Change {
             (false, false) => bail!("{draft} is a broker's; it takes `add-site`"),
             _ => {}
         }
+        let is_shared = draft.has("store");
         let done = self.edit(&mut draft)?;
         let listen = match is_for_broker {
             true => checked::<downbeat_broker::Config>(&draft)?.listen,
             false => checked::<downbeat_gateway::Config>(&draft)?.listen,
         };
-        let server = match is_running(listen) {
-            true => Some(local::connect(draft.path()).await?),
-            false => None,
+        let connect = async || match is_running(listen) {
+            true => local::connect(draft.path()).await.map(Some),
+            false => Ok(None),
         };
+        let mut server = connect().await?;
         if let Some(server) = &server {
             self.check_idle(server).await?;
         }
         let has_changed = draft.save()?;
+        // A server reads its file again once it listens, so one that starts now misses nothing.
+        if server.is_none() {
+            server = connect().await?;
+        }
         match server {
-            Some(server) => put_in_force(&server, &draft, has_changed).await?,
+            Some(server) => put_in_force(&server, &draft, has_changed && is_shared).await?,
             None => note("the server is not running, and will read this when it starts"),
         }
         format.print(&done, || escaped(&done))
@@ -161,11 +167,12 @@ fn is_running(mut listen: SocketAddr) -> bool {
     !TcpStream::connect(listen).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
 }
 
-async fn put_in_force(server: &Client, draft: &Draft, has_changed: bool) -> Result<()> {
+/// With `may_miss`, the file has changed, and may be a standby's, which passes the call on.
+async fn put_in_force(server: &Client, draft: &Draft, may_miss: bool) -> Result<()> {
     let reloaded = server.reload().await;
     let done = reloaded.map_err(|why| miette!("{draft} is saved, but not in force: {why}"))?;
-    if has_changed && done.applied.is_empty() {
-        note("the server that answered reads another file; of several brokers, do this at each");
+    if may_miss && done.applied.is_empty() {
+        note("the planner has seen no change; with several brokers, do this at each");
     }
     if !done.need_restart.is_empty() {
         let keys = done.need_restart.join("`, `");

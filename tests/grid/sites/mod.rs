@@ -3,6 +3,7 @@
 mod adding;
 mod dialling;
 mod files;
+mod personal_grid;
 mod versions;
 
 use downbeat_schemas::SiteStatus;
