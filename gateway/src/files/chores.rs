@@ -119,7 +119,7 @@ impl Porter {
         let kept_until = Moment::now() + self.config.files.results.keep;
         let only_at_site = self.hand_over(task, &receipt, &sizes, kept_until).await;
         let url =
-            self.gate.config().is_reachable().then(|| self.url.to_string()).unwrap_or_default();
+            if self.gate.config().is_reachable() { self.url.to_string() } else { String::new() };
         Ok((
             Some(Box::new(Results { receipt, signed, url, sizes, only_at_site, kept_until })),
             failure,

@@ -51,3 +51,17 @@ fn a_program_that_was_replaced_beside_a_running_gatekeeper_says_so() {
     let worker = ["worker", "--config=none", "--account=none", "--site=/CN=north", &protocol];
     grid.user.downbeat(&worker).is_refused("upgrade the running gatekeeper, or restart it");
 }
+
+#[test]
+fn a_job_fails_with_the_reason_where_the_nodes_have_another_release() {
+    let mut grid = Grid::of([]);
+    let (agent, program) = (grid.user.home.join("agent"), &grid.user.program);
+    let restamp =
+        format!(r#"sed -i 's/"protocol":{PROTOCOL}/"protocol":{NEXT}/' "$2/{ORDERS_FILE}""#);
+    grid.user.save("script", format!("#!/bin/sh\n{restamp}\nexec {program:?} \"$@\"\n"));
+    grid.user.sh("install script agent").text();
+    grid.found_stranger(Site::fork("north", 1).with(&format!("agent = {agent:?}")));
+    let job = grid.user.at(&grid["north"]).submit(json!({"command": "true"}));
+    let reason = job.until(|it| it.state.is_final()).reason.unwrap_or_default();
+    assert_says(reason, "upgrade the agent's program");
+}
