@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use downbeat_api::{ConfigFile, Reloadable};
+use downbeat_api::{ConfigFile, Reloadable, without_passwords};
 use downbeat_gateway::LiveConfig;
 use miette::{LabeledSpan, NamedSource, Result, miette};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -47,8 +47,8 @@ impl ServerArgs {
         self.config.parent().map_or(Ok(()), std::env::set_current_dir).map_err(unreadable)?;
         parse(&self.config, &text).map_err(|error| {
             let labels = Vec::from_iter(error.span().map(LabeledSpan::underline));
-            let report = miette!(labels = labels, "{}", error.message());
-            report.with_source_code(NamedSource::new(name, text.clone()))
+            let report = miette!(labels = labels, "{}", without_passwords(error.message()));
+            report.with_source_code(NamedSource::new(name, without_passwords(&text)))
         })
     }
 

@@ -38,7 +38,7 @@ pub struct Client(Arc<Shared>);
 struct Shared {
     addresses: Addresses,
     server: Subject,
-    context: SslContext,
+    context: Mutex<SslContext>,
     token: Option<BearerToken>,
     trust: Arc<Trust>,
     idle: Mutex<Vec<Requester>>,
@@ -80,8 +80,24 @@ impl Client {
         trust: Arc<Trust>,
     ) -> Result<Self, ApiError> {
         let (requester, server) = addresses.first(|url| reach(url, &context, &trust)).await?;
-        let idle = Mutex::new(vec![requester]);
+        let (idle, context) = (Mutex::new(vec![requester]), Mutex::new(context));
         Ok(Self(Arc::new(Shared { addresses, server, context, token, trust, idle })))
+    }
+
+    pub fn token(&self) -> Option<&BearerToken> {
+        self.0.token.as_ref()
+    }
+
+    /// Shows this certificate from the next call on.
+    pub fn renew(&self, credential: &Credential) -> Result<(), ApiError> {
+        *self.0.context.lock().unwrap_or_else(PoisonError::into_inner) =
+            client_context(Some(credential))?;
+        self.0.idle.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        Ok(())
+    }
+
+    fn context(&self) -> SslContext {
+        self.0.context.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn url(&self) -> &ServerUrl {
@@ -253,12 +269,15 @@ impl Client {
             return Ok((response, requester));
         }
         let problem = timeout(PATIENCE, read_body(response)).await.map_err(unanswered)??;
-        self.keep(requester);
+        // A connection keeps the certificate that it was opened with.
+        if status != StatusCode::UNAUTHORIZED {
+            self.keep(requester);
+        }
         Err(ApiError::from_reply(status, &problem))
     }
 
     async fn requester(&self) -> Result<Requester, ApiError> {
-        let Shared { addresses, server, context, trust, idle, .. } = &*self.0;
+        let (Shared { addresses, server, trust, idle, .. }, context) = (&*self.0, &self.context());
         let take = || idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         while let Some(mut requester) = take() {
             if requester.ready().await.is_ok() {
@@ -274,7 +293,7 @@ impl Client {
     }
 
     async fn unless_stalled<T>(&self, waiting: impl Future<Output = T>) -> Result<T, ApiError> {
-        let Shared { addresses, context, idle, .. } = &*self.0;
+        let (Shared { addresses, idle, .. }, context) = (&*self.0, &self.context());
         tokio::select! {
             answer = waiting => Ok(answer),
             () = Box::pin(addresses.superseded(context)) => {

@@ -70,6 +70,8 @@ pub struct PartOutputs {
     pub step: Option<StepName>,
     pub subjob: SubjobName,
     pub tree: Tree,
+    /// The site's word for `tree`, as a JWS.
+    pub receipt: String,
     pub kept_until: Moment,
 }
 

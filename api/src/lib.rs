@@ -12,6 +12,7 @@ mod link;
 mod live;
 mod protocol;
 mod reload;
+mod secrets;
 mod server;
 mod sounding;
 mod tokens;
@@ -32,6 +33,7 @@ pub use link::{Link, LinkSender, PeerClock};
 pub use live::{Exchange, LiveLink, LiveSource, OutOfStep};
 pub use protocol::{Stamped, check_protocol};
 pub use reload::{ConfigFile, Reloadable, Reloaded, locate};
+pub use secrets::without_passwords;
 pub use server::{
     AgentListener, FerryHost, Guest, HostCredential, Hosts, HttpSettings, Identity, LinkHost,
     Server, StartError, TunnelHost, descriptor_limit, require_scope, upload_stream,

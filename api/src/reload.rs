@@ -90,7 +90,12 @@ impl<C: Reloadable> ConfigFile<C> {
 /// The error, with its file and line. `text` is what `path` holds.
 pub fn locate(path: &Path, text: &str, error: &toml::de::Error) -> String {
     let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-    format!("{}, line {}: {}", path.display(), before.matches('\n').count() + 1, error.message())
+    format!(
+        "{}, line {}: {}",
+        path.display(),
+        before.matches('\n').count() + 1,
+        crate::without_passwords(error.message())
+    )
 }
 
 fn merge(old: &Table, new: &Table, live: &[&str]) -> (Table, Reloaded) {

@@ -1,7 +1,7 @@
 //! An array's allocations as jobs: what each is planned as, and which sites could give one.
 
 use downbeat_coalloc::array::{Fault, Offer, Request, Sweep};
-use downbeat_schemas::{Description, JobState, Needs, Outcome, Queue, SiteName, Subjob};
+use downbeat_schemas::{Description, Needs, Outcome, Queue, SiteName, Subjob};
 
 use crate::matching::{is_closed, largest};
 use crate::{Case, Site, Sites};
@@ -24,15 +24,12 @@ pub(crate) fn describe(array: &Description, request: &Request) -> Description {
     job
 }
 
-/// Whether the outputs of the tasks that ran in an allocation are safe. One that was cut short
-/// keeps them for `get`, but sends none to its `to`.
-pub(crate) fn has_delivered(case: Case) -> bool {
-    let allocation = case.job;
-    let mut outputs = case.description().subjobs.iter().flat_map(|subjob| &subjob.outputs);
-    let are_kept = allocation.results().next().is_some() && outputs.all(|it| it.to.is_none());
-    let mut parts = allocation.members().iter().filter_map(|it| it.part.as_ref()?.ended.as_ref());
-    let is_partial = parts.any(|(_, it)| matches!(it.outcome, Outcome::OutputFailed { .. }));
-    allocation.state() == JobState::Done || (are_kept && !is_partial)
+/// Whether the outputs of the tasks that ran in an allocation are safe, though it was cut short.
+/// It then keeps them for `get`, but sends none to its `to`.
+pub(crate) fn has_kept(job: &Description, has_results: bool, outcome: Option<&Outcome>) -> bool {
+    let mut outputs = job.subjobs.iter().flat_map(|subjob| &subjob.outputs);
+    let is_partial = matches!(outcome, Some(Outcome::OutputFailed { .. }));
+    has_results && !is_partial && outputs.all(|it| it.to.is_none())
 }
 
 pub(crate) struct Prospects {

@@ -1,16 +1,38 @@
 //! Signing a job for a user who cannot.
 
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use downbeat_api::{ApiError, JobApi, Unsigned};
 use downbeat_coalloc::job::Job;
-use downbeat_identity::{Peer, Rejection, read_unsigned, sha256, sign};
+use downbeat_identity::{Peer, Rejection, read_unsigned, recheck_as_signed, sha256, sign};
 use downbeat_schemas::{
-    Attestation, Blob, Description, Envelope, Mandate, Moment, SiteStatus, Span, Ticket,
+    Attestation, Blob, Description, Envelope, Mandate, Moment, SiteStatus, Span, Subject, Ticket,
 };
 
 use crate::{Conductor, unavailable};
 
 /// Bounds the pause between two looks for signatures to renew, should the clock be set.
 const LONGEST_PAUSE: Span = Span::from_minutes(10);
+
+/// Until when each user's latest proof of each group holds. Only an issuer knows who is still in one.
+#[derive(Default)]
+pub(crate) struct Memberships(Mutex<HashMap<(Subject, String), Moment>>);
+
+impl Memberships {
+    pub fn note(&self, caller: &Peer) {
+        for group in &caller.groups {
+            let mut all = self.all();
+            let until =
+                all.entry((caller.subject.clone(), group.clone())).or_insert(caller.expires);
+            *until = caller.expires.max(*until);
+        }
+    }
+
+    fn all(&self) -> MutexGuard<'_, HashMap<(Subject, String), Moment>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 impl Conductor {
     /// Lets any site that is known here run the job, as far as its description does.
@@ -71,11 +93,11 @@ impl Conductor {
             .map_err(|why| ApiError::Retry(format!("cannot attest the job: {why}")))
     }
 
-    /// A queue may outlast any signature, and its user need not come back with a token. It never
-    /// returns.
+    /// A queue may outlast any signature. It never returns.
     pub(crate) async fn keep_attesting(self) {
         let life = self.settings.attestation_life;
         loop {
+            self.memberships.all().retain(|_, until| Moment::now() - *until < life);
             // Nothing is gained past the end of the host's certificate.
             let before = (Moment::now() + life / 2).min(self.settings.host.credential().expires());
             let due = self.consult(move |desk| desk.attestations_lapsing(before)).await;
@@ -90,11 +112,28 @@ impl Conductor {
 
     async fn attest_again(&self, ticket: &Ticket, revision: u32) -> Result<(), ApiError> {
         let kept = self.store.envelope(ticket, revision).await.map_err(unavailable)?;
-        let Some(old) = kept.and_then(|it| it.unverified_mandate().ok()) else { return Ok(()) };
+        // Whoever can write to the database must not get the host's key to sign for them.
+        let kept = kept.map(|it| recheck_as_signed(&it, &self.settings.trust)).transpose()?;
+        let Some(old) = kept.map(|it| it.mandate).filter(|it| it.server == self.settings.subject)
+        else {
+            return Ok(());
+        };
         let Some(word) = old.attestation.clone() else { return Ok(()) };
         let Attestation { user, portal, groups, .. } = *word;
+        let is_shown = |group: &&String| {
+            self.memberships
+                .all()
+                .get(&(user.clone(), group.to_string()))
+                .is_some_and(|until| *until > old.signed)
+        };
+        // The first signature was made on such a proof, though a restart has forgotten that.
+        if let Some(group) = groups.iter().find(|group| revision > 1 && !is_shown(group)) {
+            return Err(ApiError::Forbidden(format!(
+                "{user} has not shown {group} since the last signature"
+            )));
+        }
         let owner = Peer { groups, portal, ..Peer::new(user, old.expires) };
-        self.admit(&owner)?;
+        (self.settings.doorman)(&owner)?;
         let renewed = self.seal(Mandate { revision: revision.saturating_add(1), ..old })?;
         self.revise(&owner, renewed).await.map(drop)
     }

@@ -8,7 +8,7 @@ use downbeat_identity::{Peer, verify_envelope};
 use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
 use downbeat_schemas::usage::{UsageQuery, UsageRecord, UsageRow};
-use downbeat_schemas::{Control, Envelope, JobStatus, Moment, SiteStatus};
+use downbeat_schemas::{Control, Envelope, JobState, JobStatus, Moment, SiteStatus};
 use downbeat_store::{Search, Tag};
 
 use crate::desk::{Input, JobRecord, Submission};
@@ -17,7 +17,7 @@ use crate::{Conductor, unavailable};
 #[async_trait]
 impl JobApi for Conductor {
     fn admit(&self, caller: &Peer) -> Result<(), ApiError> {
-        (self.settings.doorman)(caller)
+        (self.settings.doorman)(caller).inspect(|()| self.memberships.note(caller))
     }
 
     async fn sites(&self, caller: &Peer) -> Result<Vec<SiteStatus>, ApiError> {
@@ -127,16 +127,11 @@ impl JobApi for Conductor {
     }
 
     async fn attach(&self, caller: &Peer, job: &str) -> Result<Attachment, ApiError> {
-        // Jobs carry such proxies, and to type into a shell is as good as to sign a command.
-        if caller.limited {
-            let why = "a limited proxy cannot send a job input; use a full one";
-            return Err(ApiError::Forbidden(why.into()));
-        }
         self.switchboard.attach(&self.find(caller, job).await?.job)
     }
 
     async fn usage(&self, caller: &Peer, query: UsageQuery) -> Result<Vec<UsageRow>, ApiError> {
-        self.sum_usage(&caller.subject, query).await
+        self.sum_usage(caller, query).await
     }
 
     async fn job_usage(&self, caller: &Peer, job: &str) -> Result<Vec<UsageRecord>, ApiError> {
@@ -145,7 +140,7 @@ impl JobApi for Conductor {
                 self.store.usage_of_job(Some(&job.owner), &job.id).await.map_err(unavailable)
             }
             (Err(ApiError::NotFound(_)), Ok(id)) => {
-                let records = self.usage_of_other_job(&caller.subject, &id).await?;
+                let records = self.usage_of_other_job(caller, &id).await?;
                 Some(records).filter(|records| !records.is_empty()).ok_or_else(|| no_such(job))
             }
             (Err(error), _) => Err(error),
@@ -189,12 +184,10 @@ impl JobApi for Conductor {
         caller: &Peer,
         switch: PolicySwitch,
     ) -> Result<Policies, ApiError> {
-        let caller = caller.subject.clone();
-        if self.policies().await?.policy.is_some() && !self.settings.oversight.is_admin(&caller) {
-            return Err(ApiError::Forbidden(format!(
-                "{caller} is not among this broker's `admins`"
-            )));
+        if self.policies().await?.policy.is_some() {
+            self.admin().admit_admin(caller)?;
         }
+        let caller = caller.subject.clone();
         self.consult(move |desk| desk.dispatcher.switch_policy(&caller, &switch)).await??;
         self.policies().await
     }
@@ -262,7 +255,10 @@ impl Conductor {
     ) -> Result<Vec<JobStatus>, ApiError> {
         let mut statuses: Vec<JobStatus> = records.iter().map(|it| it.job.status()).collect();
         // Only the desk knows why a job waits, and for how long.
-        if statuses.iter().any(|status| status.started.is_none() && !status.state.is_final()) {
+        let waits = |it: &JobStatus| {
+            (it.started.is_none() && !it.state.is_final()) || it.state == JobState::Held
+        };
+        if statuses.iter().any(waits) {
             let tickets = records.into_iter().map(|record| record.job.ticket).collect();
             let fresh = self.ask(|reply| Input::Statuses { tickets, reply }).await?;
             for (status, fresh) in statuses.iter_mut().zip(fresh) {

@@ -83,6 +83,7 @@ pub struct Conductor {
     store: Store,
     settings: Arc<Settings>,
     switchboard: Switchboard,
+    memberships: Arc<attesting::Memberships>,
 }
 
 impl Conductor {
@@ -100,7 +101,8 @@ impl Conductor {
         if let Some(office) = &settings.post_office {
             tokio::spawn(office.clone().keep_sending(store.clone()));
         }
-        let conductor = Self { inbox, store, switchboard, settings: Arc::new(settings) };
+        let (settings, memberships) = (Arc::new(settings), Arc::default());
+        let conductor = Self { inbox, store, switchboard, settings, memberships };
         tokio::spawn(conductor.clone().keep_attesting());
         Ok((conductor, desk.run(inputs)))
     }

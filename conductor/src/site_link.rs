@@ -3,11 +3,12 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use downbeat_api::{Link, PeerClock};
-use downbeat_schemas::link::{FromSite, PROTOCOL, ToSite};
-use downbeat_schemas::{SiteName, SiteView, Subject};
+use downbeat_identity::{Signed, recheck_as_signed};
+use downbeat_schemas::link::{FromSite, PROTOCOL, Placement, ToSite};
+use downbeat_schemas::{SiteName, SiteView, Subject, Ticket};
 
 use crate::Conductor;
-use crate::desk::{Input, SiteNews};
+use crate::desk::{Input, SiteNews, Submission};
 use crate::sites::OpenLink;
 
 static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
@@ -51,6 +52,11 @@ impl Conductor {
                 Some(FromSite::Recounted { jobs, restored }) => {
                     SiteNews::Recounted { jobs, restored }
                 }
+                Some(FromSite::Placed { ticket, placement }) => {
+                    self.hand_back(name, ticket, *placement).await;
+                    continue;
+                }
+                Some(FromSite::Recalled) => SiteNews::Recalled,
                 Some(FromSite::Live { placement, message }) => {
                     self.switchboard.hear_site(name, &placement, message);
                     continue;
@@ -66,6 +72,20 @@ impl Conductor {
     pub async fn lose_site(&self, name: &SiteName, reason: String) {
         self.switchboard.link_site(name, None);
         self.tell(name, SiteNews::Down { reason }).await;
+    }
+
+    /// Only the owner's signature shows that the job was ever this server's.
+    async fn hand_back(&self, site: &SiteName, ticket: Ticket, placement: Placement) {
+        let Placement { envelope, share } = placement;
+        match recheck_as_signed(&envelope, &self.settings.trust) {
+            Ok(Signed { owner, groups, mandate }) if mandate.server == self.settings.subject => {
+                let submission = Submission { owner, groups, mandate, envelope }.into();
+                let (site, part) = (site.clone(), (ticket, share.age));
+                let _ = self.inbox.send(Input::Orphan { site, part, submission }).await;
+            }
+            Ok(_) => tracing::warn!(%site, %ticket, "handed back another server's job"),
+            Err(why) => tracing::warn!(%site, %ticket, %why, "cannot take a job back"),
+        }
     }
 
     async fn tell(&self, site: &SiteName, news: SiteNews) {

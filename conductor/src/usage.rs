@@ -1,8 +1,10 @@
 //! Who may see whose usage.
 
 use downbeat_api::ApiError;
+use downbeat_api::admin::AdminApi;
+use downbeat_identity::Peer;
 use downbeat_schemas::usage::{Day, UsageQuery, UsageRecord, UsageRow};
-use downbeat_schemas::{JobId, Moment, Subject};
+use downbeat_schemas::{JobId, Moment};
 
 use crate::{Conductor, unavailable};
 
@@ -11,10 +13,11 @@ const MOST_DAYS_LISTED: i64 = 366;
 impl Conductor {
     pub(crate) async fn sum_usage(
         &self,
-        caller: &Subject,
+        peer: &Peer,
         mut query: UsageQuery,
     ) -> Result<Vec<UsageRow>, ApiError> {
-        if !self.is_admin(caller) && query.user.get_or_insert_with(|| caller.clone()) != caller {
+        let caller = &peer.subject;
+        if !self.is_admin(peer) && query.user.get_or_insert_with(|| caller.clone()) != caller {
             return Err(ApiError::Forbidden(format!(
                 "only this server's `admins` see the usage of others, and {caller} is not one"
             )));
@@ -36,14 +39,14 @@ impl Conductor {
     /// For a whole id that is none of the caller's jobs here: a site has records of brokers' jobs.
     pub(crate) async fn usage_of_other_job(
         &self,
-        caller: &Subject,
+        caller: &Peer,
         id: &JobId,
     ) -> Result<Vec<UsageRecord>, ApiError> {
-        let owner = Some(caller).filter(|caller| !self.is_admin(caller));
+        let owner = Some(&caller.subject).filter(|_| !self.is_admin(caller));
         self.store.usage_of_job(owner, id).await.map_err(unavailable)
     }
 
-    fn is_admin(&self, caller: &Subject) -> bool {
-        self.settings.oversight.is_admin(caller)
+    fn is_admin(&self, caller: &Peer) -> bool {
+        self.admit_admin(caller).is_ok()
     }
 }

@@ -1,9 +1,10 @@
 //! Which files a path or a pattern stands for. No link is followed out of the directory searched.
 
+use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use downbeat_schemas::files::{FilePath, InputFile};
+use downbeat_schemas::files::{FilePath, InputFile, OutputFile};
 use downbeat_schemas::limits;
 use globset::{GlobBuilder, GlobMatcher};
 use walkdir::{DirEntry, WalkDir};
@@ -35,9 +36,19 @@ impl Found {
 #[derive(Default)]
 pub struct Survey {
     pub found: Vec<Found>,
-    /// What was wanted and cannot be taken, by its path, and why.
-    pub unfit: Vec<(String, String)>,
+    pub unfit: Vec<Unfit>,
 }
+
+/// What was wanted, and cannot be taken.
+pub struct Unfit {
+    pub path: String,
+    pub why: String,
+    /// False for what has no bytes of its own there: a socket, a pipe, a link that leads away.
+    pub holds_data: bool,
+}
+
+/// Why something cannot be taken, and whether it holds data.
+type Flaw = (String, bool);
 
 /// A file, a directory with all that is in it, or a shell's pattern for those.
 pub struct Pattern {
@@ -141,9 +152,32 @@ fn kind_of(path: &Path) -> Result<Kind, String> {
 }
 
 impl Survey {
+    /// Moves the files that this account cannot read to the unfit.
+    pub fn without_unreadable(mut self) -> Self {
+        let unreadable = self.found.extract_if(.., |it| std::fs::File::open(&it.source).is_err());
+        let unfit = |Found { path, .. }| Unfit {
+            path: path.to_string(),
+            why: "cannot be read".into(),
+            holds_data: true,
+        };
+        self.unfit.extend(unreadable.map(unfit));
+        self
+    }
+
+    /// What keeps it from being all of `output`, which is here at `path`. An optional output may be
+    /// missing, but what there is of it must be whole.
+    pub fn fault(&self, output: &OutputFile, path: &FilePath) -> Option<String> {
+        let is_it = |unfit: &Unfit| unfit.path == path.as_str();
+        let unfit = self.unfit.iter().find(|it| !output.optional || it.holds_data || is_it(it))?;
+        Some(match is_it(unfit) {
+            true => unfit.why.clone(),
+            false => format!("lacks `{}`, which {}", unfit.path, unfit.why),
+        })
+    }
+
     fn whole(self) -> FileResult<Vec<Found>> {
         match self.unfit.first() {
-            Some((path, why)) => Err(FileError::Refused(format!("`{path}` {why}"))),
+            Some(Unfit { path, why, .. }) => Err(FileError::Refused(format!("`{path}` {why}"))),
             None => Ok(self.found),
         }
     }
@@ -174,7 +208,11 @@ impl Search<'_> {
                 Err(error) => {
                     let why =
                         error.io_error().map_or("links form a loop".into(), |it| it.to_string());
-                    (error.path().unwrap_or(self.root), Err(format!("cannot be read: {why}")))
+                    let path = error.path().unwrap_or(self.root);
+                    let holds_data = path
+                        .symlink_metadata()
+                        .map_or_else(|it| it.kind() != ErrorKind::NotFound, |it| !it.is_symlink());
+                    (path, Err((format!("cannot be read: {why}"), holds_data)))
                 }
             };
             let path = source.strip_prefix(self.root).unwrap_or(source);
@@ -187,7 +225,9 @@ impl Search<'_> {
             }
             match taken {
                 Ok(found) if is_wanted => survey.found.extend(found),
-                Err(why) if is_wanted => survey.unfit.push((path.display().to_string(), why)),
+                Err((why, holds_data)) if is_wanted => {
+                    survey.unfit.push(Unfit { path: path.display().to_string(), why, holds_data })
+                }
                 _ => {}
             }
             if survey.found.len() + survey.unfit.len() >= limits::FILES {
@@ -198,7 +238,7 @@ impl Search<'_> {
     }
 
     /// `None` for the root itself.
-    fn take(&self, entry: &DirEntry) -> Result<Option<Found>, String> {
+    fn take(&self, entry: &DirEntry) -> Result<Option<Found>, Flaw> {
         let source = entry.path();
         let Some(path) = source.strip_prefix(self.root).ok().filter(|it| *it != Path::new(""))
         else {
@@ -208,11 +248,14 @@ impl Search<'_> {
         if (entry.path_is_symlink() || entry.depth() == 0)
             && !source.canonicalize().is_ok_and(is_fenced)
         {
-            return Err("is a link that leads outside the directory".into());
+            return Err(("is a link that leads outside the directory".into(), false));
         }
-        let path = path.to_str().ok_or("has a name that is not UTF-8")?;
-        let path = path.parse().map_err(|_| "has too long a path")?;
-        Ok(Some(Found { path, source: source.into(), kind: kind_of(source)? }))
+        let holds_data = entry.file_type().is_file() || entry.file_type().is_dir();
+        let flaw = |why: &str| (why.to_owned(), holds_data);
+        let path = path.to_str().ok_or_else(|| flaw("has a name that is not UTF-8"))?;
+        let path = path.parse().map_err(|_| flaw("has too long a path"))?;
+        let kind = kind_of(source).map_err(|why| flaw(&why))?;
+        Ok(Some(Found { path, source: source.into(), kind }))
     }
 }
 

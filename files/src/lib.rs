@@ -26,7 +26,9 @@ pub mod web;
 pub use buffer::{Buffer, read_piece};
 pub use error::{FileError, FileResult, blocking};
 pub use ferry::{Answerer, Ferry, from_json, to_json};
-pub use find::{Found, Kind, Pattern, Survey, at_site, find, find_local, resolve_inside, survey};
+pub use find::{
+    Found, Kind, Pattern, Survey, Unfit, at_site, find, find_local, resolve_inside, survey,
+};
 pub use manifest::{Entry, Manifest};
 pub use medium::{BucketConfig, FileStore};
 pub use pack::{pack, pack_stream};

@@ -188,6 +188,8 @@ impl Gate {
         if let (Users::Mapped(accounts), Some(account)) = (&self.users, &admitted.account) {
             accounts.check_unlocked(account)?;
         }
+        config.traits().meet(self.signed_subjob(&admitted.mandate, &placement.share)?)?;
+        self.charge(&mut admitted)?;
         let description = &admitted.mandate.description;
         if description.needs_relays() && !config.relay {
             return Err(Refusal::NoConsent("relaying `ports`"));
@@ -213,7 +215,7 @@ impl Gate {
         placement: &Placement,
         arrived: Moment,
     ) -> Result<Admitted, Refusal> {
-        let (now, config) = (Moment::now(), self.config());
+        let now = Moment::now();
         let Signed { owner, groups, mandate } =
             recheck_envelope(&placement.envelope, &self.trust, arrived.min(now), now)?;
         if mandate.server != *sender {
@@ -229,7 +231,7 @@ impl Gate {
         portal.map_or(Ok(()), |portal| self.check_bans(portal))?;
         let account = self.admit_user(&owner, &groups)?;
         let signed = self.signed_subjob(&mandate, &placement.share)?;
-        config.traits().meet(signed)?;
+
         if matches!(placement.share.purpose, Purpose::Reserve(_)) && !self.reserves {
             return Err(Refusal::NoConsent("reservations"));
         }
@@ -237,20 +239,28 @@ impl Gate {
         let slot = placement.share.allocation.map(|_| signed.as_slot());
         let signed = slot.as_ref().unwrap_or(signed);
         let needs = Needs { count, ..mandate.description.needs(signed, &self.name) };
-        let mut subjob = Subjob { count, ..mandate.description.at_site(signed, &self.name) };
+        let subjob = Subjob { count, ..mandate.description.at_site(signed, &self.name) };
         if let Some(name) = subjob.batch_reservation.as_ref().filter(|it| self.is_the_grids(it)) {
             return Err(Refusal::GridReservation(name.clone()));
         }
-        let charge = config.charge.iter().find(|rule| names_user(&rule.subject, &owner, &groups));
+        Ok(Admitted { owner, groups, account, mandate, subjob, needs, qos: None })
+    }
+
+    fn charge(
+        &self,
+        Admitted { owner, groups, subjob, qos, .. }: &mut Admitted,
+    ) -> Result<(), Refusal> {
+        let config = self.config();
+        let charge = config.charge.iter().find(|rule| names_user(&rule.subject, owner, groups));
         let allowed = charge.map_or(&[][..], |rule| &rule.projects);
-        subjob.project = match subjob.project {
+        subjob.project = match subjob.project.take() {
             Some(wanted) if !allowed.is_empty() && !allowed.contains(&wanted) => {
                 return Err(Refusal::Project { wanted, allowed: allowed.to_vec() });
             }
             wanted => wanted.or_else(|| allowed.first().cloned()),
         };
-        let qos = charge.and_then(|rule| rule.qos.clone());
-        Ok(Admitted { owner, groups, account, mandate, subjob, needs, qos })
+        *qos = charge.and_then(|rule| rule.qos.clone());
+        Ok(())
     }
 
     fn signed_subjob<'a>(

@@ -120,7 +120,7 @@ impl Gatekeeper {
             subject.clone(),
         ));
         let (near, far) = tokio::io::duplex(256 << 10);
-        porter.clone().take_ferry(subject.clone(), Box::new(far));
+        porter.clone().take_ferry(subject.clone(), Box::new(far), Box::pin(std::future::pending()));
         let (own, name, us) = (conductor.clone(), config.name.clone(), subject.clone());
         tokio::spawn(async move { own.ferry_for(&name, us, Box::new(near)).await });
         tokio::spawn(porter.clone().keep_sweeping());

@@ -40,6 +40,11 @@ pub fn verify_envelope(
     recheck_envelope(envelope, trust, now, now)
 }
 
+/// The check of a copy that comes back. The signature may have lapsed since it was made.
+pub fn recheck_as_signed(envelope: &Envelope, trust: &Trust) -> Result<Signed, Rejection> {
+    recheck_envelope(envelope, trust, envelope.unverified_mandate()?.signed, Moment::now())
+}
+
 /// The check of a job that was admitted earlier. Dates are judged at `admitted`, so expiry alone
 /// never ends a job. CAs, signing policies and revocation count as they are `now`.
 pub fn recheck_envelope(

@@ -33,7 +33,7 @@ pub use credential::{
     Credential, CredentialError, CredentialKind, LongLived, ProxyRequest, default_proxy_path,
 };
 pub use digest::{key_digest, random, sha256};
-pub use envelope::{Signed, recheck_envelope, sign, verify_envelope};
+pub use envelope::{Signed, recheck_as_signed, recheck_envelope, sign, verify_envelope};
 pub use expiry::Expiry;
 pub use groups::{group_matches, groups_within, is_group, is_member, names_user};
 pub use lists::{Gridmap, Lease, Mapping, Pools, SubjectList};

@@ -169,7 +169,10 @@ pub fn read_at_most(file: fs::File, limit: u64) -> io::Result<Vec<u8>> {
 /// The numbered, trimmed lines that are neither blank nor comments.
 pub fn entries(text: &str) -> impl Iterator<Item = (usize, &str)> {
     // Files that were joined with `cat` have byte order marks in the middle.
-    let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
+    let lines = text
+        .lines()
+        .flat_map(|line| line.split('\r'))
+        .map(|line| line.trim_start_matches('\u{feff}').trim());
     (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::array::{Allocation, Lease, Tally};
+use crate::array::{Allocation, Attempted, Lease, Tally};
 use crate::files::{Passed, Results};
 use crate::live::Live;
 use crate::usage::Bill;
@@ -45,6 +45,11 @@ pub enum ToSite {
     Recount {
         jobs: Vec<(Subject, JobId)>,
     },
+    /// From the same: which of the jobs that it has placed here were submitted after this moment,
+    /// on its own clock?
+    Recall {
+        after: Moment,
+    },
     /// Reports up to this number are on the conductor's disk.
     Acknowledge {
         sequence: u64,
@@ -66,13 +71,20 @@ pub enum FromSite {
     },
     View(SiteView),
     Event(Event),
-    /// One for each part of a job in a `Recount`.
+    /// One for each part of a job in a `Recount`, or several in a row if it has many `tasks`.
     Trace(Box<Trace>),
     /// All traces of these have been sent. A site that was `restored` may have forgotten some.
     Recounted {
         jobs: Vec<(Subject, JobId)>,
         restored: Option<Moment>,
     },
+    /// One for each job that answers a `Recall`: the first of its parts here.
+    Placed {
+        ticket: Ticket,
+        placement: Box<Placement>,
+    },
+    /// All of those have been sent.
+    Recalled,
     /// For the job's owner. It is neither stored nor repeated.
     Live {
         placement: PlacementId,
@@ -110,6 +122,9 @@ pub struct Trace {
     pub started: Option<Moment>,
     pub results: Option<Box<Results>>,
     pub ended: Option<(Moment, Ending)>,
+    pub allocation: Option<Allocation>,
+    /// All that an allocation was leased, and has not given back.
+    pub tasks: Vec<Attempted>,
 }
 
 /// The last report that a conductor has. It means nothing to a site with another store.

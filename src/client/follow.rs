@@ -1,6 +1,7 @@
 //! A job's updates, each once, across broken connections and restarts of the server.
 
 use downbeat_api::{ApiError, Client, Follow, Updates};
+use downbeat_identity::Credential;
 use downbeat_schemas::{JobId, JobStatus, Update};
 use miette::Result;
 
@@ -38,9 +39,10 @@ impl<'client> Follower<'client> {
         Ok(job)
     }
 
-    /// `None` after the last. One that waits for the job also waits for its server to come back.
+    /// `None` after the last. One that waits for the job also waits for its server to come back,
+    /// and for a proxy or token that has run out to be replaced.
     pub async fn next(&mut self) -> Result<Option<Update>> {
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut has_asked) = (Backoff::default(), false);
         loop {
             let error = match self.read().await {
                 Ok(Some(update)) => return Ok(Some(self.passed(update))),
@@ -49,14 +51,37 @@ impl<'client> Follower<'client> {
                 Ok(None) => ApiError::Retry("the server broke off".into()),
                 Err(error) => error,
             };
-            if error.is_refusal() || !self.how.wait {
+            if let ApiError::Untrusted(why) = &error
+                && self.how.wait
+                && self.can_renew()
+            {
+                self.renew()?;
+                if !std::mem::replace(&mut has_asked, true) {
+                    self.progress.note(format!(
+                        "{why}; job {} goes on, and so will this command once that is mended",
+                        self.job
+                    ));
+                }
+            } else if error.is_refusal() || !self.how.wait {
                 return Err(failure(format!("cannot follow job {}: {error}", self.job)));
-            }
-            if backoff.is_fresh() {
+            } else if backoff.is_fresh() {
                 self.progress.note(format!("lost the server ({error}); reconnecting"));
             }
             self.updates = None;
             backoff.pause().await;
+        }
+    }
+
+    /// Nobody can replace a token that is in our environment.
+    fn can_renew(&self) -> bool {
+        self.client.token().is_none_or(|token| token.file().is_some())
+    }
+
+    /// The client reads a token's file by itself.
+    fn renew(&self) -> Result<()> {
+        match self.client.token().is_none().then(Credential::find_user) {
+            Some(Ok(credential)) => self.client.renew(&credential).map_err(failure),
+            _ => Ok(()),
         }
     }
 

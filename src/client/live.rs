@@ -58,6 +58,8 @@ async fn connect(client: &Client, job: &JobId) -> Result<LiveLink, Parting> {
         match client.attach(job.as_str()).await {
             Ok(link) => return Ok(link),
             Err(ApiError::Conflict(_)) => return std::future::pending().await,
+            // Whoever follows the job sees to a new proxy, or gives up.
+            Err(ApiError::Untrusted(_)) => backoff.pause().await,
             Err(error) if error.is_refusal() => return Err(Parting::Refused(error)),
             Err(_) => backoff.pause().await,
         }

@@ -7,6 +7,7 @@ mod input;
 mod inputs;
 mod interrupts;
 mod live;
+mod receipts;
 mod relay;
 mod reservations;
 mod results;
@@ -32,7 +33,7 @@ pub use interrupts::Interrupts;
 pub use live::{Parting, forward_input};
 use miette::{IntoDiagnostic, Result, ensure, miette};
 pub use relay::Relay;
-pub use results::Fetched;
+pub use results::{Fetched, Terms};
 pub use retry::persist;
 pub use shell::join_terminal;
 

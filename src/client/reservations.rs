@@ -1,20 +1,18 @@
 //! A user's reservations, which to a server are jobs with `reserve: only`.
 
 use downbeat_schemas::jobfile::Draft;
-use downbeat_schemas::{Description, JobState, JobStatus, Reserve};
+use downbeat_schemas::{Description, JobStatus, Reserve};
 use miette::{Result, ensure, miette};
 
 use super::Session;
 use crate::terminal::failure;
 
 impl Session {
-    /// Those that are booked or being booked, newest first.
+    /// Those that have not ended, newest first.
     pub async fn reservations(&self) -> Result<Vec<JobStatus>> {
         let mut reservations = vec![];
         for job in self.jobs(&downbeat_api::JobQuery::active(), u32::MAX).await? {
-            if matches!(job.state, JobState::Booking | JobState::Reserved)
-                && self.is_reservation(&job).await?
-            {
+            if job.started.is_none() && job.array.is_none() && self.is_reservation(&job).await? {
                 reservations.push(job);
             }
         }

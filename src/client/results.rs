@@ -8,13 +8,18 @@ use std::path::Path;
 use downbeat_api::{Follow, PartOutputs};
 use downbeat_files::{Manifest, Pattern, unpack};
 use downbeat_schemas::files::FilePath;
-use downbeat_schemas::{Description, Envelope, JobId, JobStatus, Moment, Stream, Update};
+use downbeat_schemas::{
+    Description, Envelope, JobId, JobStatus, Mandate, Moment, Stream, Subject, Update,
+};
 use miette::{Result, miette};
 use serde::Serialize;
 
+use super::returned::Expected;
 use super::transfer::Transfer;
-use super::{Follower, Session};
+use super::{Follower, Proof, Session, receipts};
 use crate::terminal::{failure, note, times};
+
+const REGARDLESS: &str = "`downbeat get --unverified` takes the server's word";
 
 #[derive(Default, Serialize)]
 pub struct Fetched {
@@ -25,12 +30,23 @@ pub struct Fetched {
     pub failures: Vec<String>,
 }
 
+/// Which copy of a job says what its outputs may be called, and which sites may sign for them.
+#[derive(Clone, Copy)]
+pub enum Terms<'a> {
+    /// This command has submitted it.
+    Signed(&'a Envelope),
+    /// The server's copy, if the user has signed that.
+    Returned,
+    /// The server's copy, and no signature is checked.
+    Unverified,
+}
+
 impl Session {
     /// With `wait`, it follows the job to its end first. It gives the last status.
     pub async fn fetch(
         &self,
         id: &JobId,
-        signed: Option<&Envelope>,
+        terms: Terms<'_>,
         target: &Path,
         wait: bool,
     ) -> Result<(JobStatus, Fetched)> {
@@ -38,7 +54,7 @@ impl Session {
         let job = self.fetch_logs(id, target, wait, &mut fetched).await?;
         // Steps and allocations have outputs of their own.
         if job.results_until.is_some() || job.subjobs.is_empty() || job.array.is_some() {
-            self.fetch_outputs(id, signed, target, &mut fetched).await?;
+            self.fetch_outputs(id, terms, target, &mut fetched).await?;
         }
         Ok((job, fetched))
     }
@@ -85,39 +101,49 @@ impl Session {
         last.ok_or_else(|| miette!("the server did not say how job {id} stands"))
     }
 
-    /// It writes only what the job lists as outputs: as it was `signed` or, failing that, as the
-    /// server has it.
+    /// It writes only what the job lists as outputs, and what one of its sites has signed for.
     pub async fn fetch_outputs(
         &self,
         id: &JobId,
-        signed: Option<&Envelope>,
+        terms: Terms<'_>,
         target: &Path,
         fetched: &mut Fetched,
     ) -> Result<()> {
         let parts = super::persist(async || self.client.results(id.as_str()).await)
             .await
             .map_err(failure)?;
-        let envelope = match signed {
+        let mandate = match terms {
             _ if parts.is_empty() => return Ok(()),
-            Some(envelope) => envelope,
-            None => &super::persist(async || self.client.envelope(id.as_str()).await)
-                .await
-                .map_err(failure)?,
+            Terms::Signed(envelope) => envelope.unverified_mandate().map_err(failure)?,
+            _ => self.returned(id, terms).await?,
         };
-        let job = envelope.unverified_mandate().map_err(failure)?.description;
+        let (job, mut copies) = (&mandate.description, HashMap::new());
+        let owner = self.owner(id).await?;
         let steps: HashMap<_, _> = job.steps.iter().map(|it| (&it.name, &it.description)).collect();
         let bytes = parts.iter().fold(0u64, |sum, part| sum.saturating_add(part.tree.bytes));
         let transfer = Transfer::new(&self.client, "fetching", bytes);
         let mut readable = vec![];
         for (part, label) in parts.iter().zip(labels(&parts)) {
-            let manifest = match part.kept_until < Moment::now() {
-                true => Err(format!("they were kept until {}", times::local(part.kept_until))),
-                false => Manifest::read(&part.tree, &transfer.from(&part.origin))
+            let check = |job: &Mandate| receipts::check(part, &owner, job, &self.trust);
+            let mut proof =
+                if matches!(terms, Terms::Unverified) { Ok(()) } else { check(&mandate) };
+            // An earlier workflow, or a later revision, may have named other sites.
+            if proof.is_err() {
+                let maker = receipts::done_in(part, &mandate).unwrap_or(id);
+                if !copies.contains_key(maker) {
+                    copies.insert(maker, self.returned(maker, terms).await?);
+                }
+                proof = copies.get(maker).map_or(proof, check);
+            }
+            let manifest = match (part.kept_until < Moment::now(), proof) {
+                (true, _) => Err(format!("they were kept until {}", times::local(part.kept_until))),
+                (_, Err(why)) => Err(format!("{why}; {REGARDLESS}")),
+                (_, Ok(())) => Manifest::read(&part.tree, &transfer.from(&part.origin))
                     .await
                     .map_err(|it| it.to_string()),
             };
             let maker = part.step.as_ref().and_then(|step| steps.get(step).copied());
-            match manifest.and_then(|manifest| as_declared(manifest, maker.unwrap_or(&job))) {
+            match manifest.and_then(|manifest| as_declared(manifest, maker.unwrap_or(job))) {
                 Ok(manifest) => readable.push((part, label, manifest)),
                 Err(why) => fetched.failures.push(format!("the outputs of `{label}`: {why}")),
             }
@@ -142,6 +168,35 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    async fn owner(&self, id: &JobId) -> Result<Subject> {
+        match &self.proof {
+            Proof::Certificate(credential) => Ok(credential.subject().clone()),
+            Proof::Token(_) => Ok(self.job(id.as_str()).await?.owner),
+        }
+    }
+
+    /// The server's copy of a job.
+    async fn returned(&self, id: &JobId, terms: Terms<'_>) -> Result<Mandate> {
+        let envelope = super::persist(async || self.client.envelope(id.as_str()).await)
+            .await
+            .map_err(failure)?;
+        let copy = envelope.unverified_mandate().map_err(failure)?;
+        let owner = match (&self.proof, terms) {
+            (Proof::Token(_), _) | (_, Terms::Unverified) => return Ok(copy),
+            (_, Terms::Returned) if copy.attestation.is_some() => {
+                note(format!(
+                    "warning: the server signed job {id}, so only its word names the job's sites and outputs"
+                ));
+                return Ok(copy);
+            }
+            (Proof::Certificate(credential), _) => credential.subject(),
+        };
+        let expected = Expected { owner, server: self.client.server(), job: id, revision: 1 };
+        let wrong =
+            |why| failure(format!("the server's copy of job {id} is wrong: {why}; {REGARDLESS}"));
+        expected.check(&envelope, &self.trust).map_err(wrong)
     }
 }
 

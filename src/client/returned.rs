@@ -1,7 +1,7 @@
 //! A signed job that a server hands back. To sign it again unchecked would be to sign anything.
 
-use downbeat_identity::{Rejection, Signed, Trust, recheck_envelope};
-use downbeat_schemas::{Envelope, JobId, Mandate, Moment, Subject};
+use downbeat_identity::{Rejection, Signed, Trust, recheck_as_signed};
+use downbeat_schemas::{Envelope, JobId, Mandate, Subject};
 
 pub struct Expected<'a> {
     pub owner: &'a Subject,
@@ -27,9 +27,7 @@ pub enum WrongCopy {
 impl Expected<'_> {
     /// The signature may have lapsed since it was made.
     pub fn check(&self, envelope: &Envelope, trust: &Trust) -> Result<Mandate, WrongCopy> {
-        let signed = envelope.unverified_mandate().map_err(Rejection::from)?.signed;
-        let Signed { owner, mandate, .. } =
-            recheck_envelope(envelope, trust, signed, Moment::now())?;
+        let Signed { owner, mandate, .. } = recheck_as_signed(envelope, trust)?;
         if owner != *self.owner {
             Err(WrongCopy::Owner(owner))
         } else if mandate.server != *self.server {
@@ -47,8 +45,8 @@ impl Expected<'_> {
 #[cfg(test)]
 mod tests {
     use downbeat_identity::{Authority, sign};
-    use downbeat_schemas::Span;
     use downbeat_schemas::jobfile::{self, Profile};
+    use downbeat_schemas::{Moment, Span};
 
     use super::*;
 

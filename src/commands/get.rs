@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use miette::IntoDiagnostic;
 
-use crate::client::{Server, exit_code};
+use crate::client::{Server, Terms, exit_code};
 use crate::terminal::{Format, escaped, note};
 
 /// Fetch a job's outputs and logs
@@ -19,6 +19,9 @@ pub struct Args {
     /// Wait for the job to end first
     #[arg(long)]
     wait: bool,
+    /// Take the outputs without checking that a site of the job has signed for them
+    #[arg(long)]
+    unverified: bool,
     #[command(flatten)]
     server: Server,
     #[command(flatten)]
@@ -30,7 +33,8 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         let id = session.job(&args.id).await?.id;
         let made = std::fs::create_dir_all(&args.to).into_diagnostic();
         made.map_err(|it| it.wrap_err(format!("cannot create {}", escaped(args.to.display()))))?;
-        let (job, fetched) = session.fetch(&id, None, &args.to, args.wait).await?;
+        let terms = if args.unverified { Terms::Unverified } else { Terms::Returned };
+        let (job, fetched) = session.fetch(&id, terms, &args.to, args.wait).await?;
         fetched.failures.iter().for_each(note);
         if !job.state.is_final() {
             note(format!("job {id} is {}, so more may come; add --wait to have all", job.state));

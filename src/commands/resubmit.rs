@@ -7,7 +7,7 @@ use downbeat_schemas::{Description, JobState, JobStatus, Moment};
 use miette::{Result, ensure};
 use serde_json::json;
 
-use crate::client::{Server, base_of, exit_code};
+use crate::client::{Server, Terms, base_of, exit_code};
 use crate::terminal::{Format, failure, note, note_end};
 use crate::{arrays, job_files};
 
@@ -72,7 +72,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             return Ok(ExitCode::SUCCESS);
         }
         let (job, fetched) =
-            session.fetch(&job.id, Some(&signed.envelope), ".".as_ref(), true).await?;
+            session.fetch(&job.id, Terms::Signed(&signed.envelope), ".".as_ref(), true).await?;
         let has_all = fetched.tell(".".as_ref());
         note_end(&job);
         Ok(exit_code(has_all && job.state == JobState::Done))

@@ -16,7 +16,8 @@ use miette::{Result, bail};
 use crate::additions::ResourceLists;
 use crate::arrays::{self, ArrayOptions};
 use crate::client::{
-    Fetched, Follower, Parting, Relay, Server, Unwanted, forward_input, has_input, is_unstarted,
+    Fetched, Follower, Parting, Relay, Server, Terms, Unwanted, forward_input, has_input,
+    is_unstarted,
 };
 use crate::job_files;
 use crate::requests::{Requests, moment, refusal};
@@ -143,7 +144,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let code = session.attend(&signed, follow).await?;
         let mut fetched = Fetched::default();
         if has_outputs {
-            session.fetch_outputs(id, Some(&signed.envelope), here, &mut fetched).await?;
+            session.fetch_outputs(id, Terms::Signed(&signed.envelope), here, &mut fetched).await?;
         }
         Ok(if fetched.tell(here) { code } else { ExitCode::FAILURE })
     })

@@ -1,4 +1,7 @@
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -12,6 +15,8 @@ use serde::Deserialize;
 use crate::client::block_on;
 use crate::server::ServerArgs;
 use crate::terminal::failure;
+
+const AUDIT_LOG: &str = "audit.log";
 
 /// Back up, restore or move a server's records and files
 #[derive(clap::Subcommand)]
@@ -34,7 +39,9 @@ pub struct WithDirectory {
 /// What matters here of a broker's configuration, or a gatekeeper's.
 #[derive(Deserialize)]
 struct Server {
+    listen: Option<SocketAddr>,
     state: PathBuf,
+    audit: Option<PathBuf>,
     #[serde(default)]
     store: StoreConfig,
 }
@@ -64,6 +71,15 @@ impl Server {
         (self.store.database.is_some() || self.has_sqlite()).then_some(()).ok_or_else(nothing)?;
         let database = self.database()?;
         database.has_store().await.map_err(failure)?.then_some(()).ok_or_else(nothing)?;
+        if let Some(files) =
+            self.store.files.as_ref().filter(|_| self.store.has_files_elsewhere(&self.state))
+        {
+            ensure!(
+                files.is_dir(),
+                "the server's `files` are not at {}; is that mounted?",
+                files.display()
+            );
+        }
         let parent = directory.parent().unwrap_or(directory);
         let unwritable = |error| miette!("cannot write to {}: {error}", parent.display());
         // It gets its name only when it is whole.
@@ -74,8 +90,10 @@ impl Server {
             .await
             .map_err(failure)?;
         let bytes = copy(&self.files()?, &FileStore::directory(backup.join("files"))).await?;
+        copy_if_there(&self.audit_log(), &backup.join(AUDIT_LOG))?;
+        File::open(&backup).and_then(|it| it.sync_all()).map_err(unwritable)?;
         std::fs::rename(backup, directory).map_err(unwritable)?;
-        std::fs::File::open(parent).and_then(|it| it.sync_all()).map_err(unwritable)?;
+        File::open(parent).and_then(|it| it.sync_all()).map_err(unwritable)?;
         Ok(format!("backed up to {}, with {bytes} of files", directory.display()))
     }
 
@@ -83,6 +101,11 @@ impl Server {
     async fn restore(self, directory: &Path) -> Result<String> {
         let no_backup = || miette!("{} is no backup of `downbeat store`", directory.display());
         Database::file_in(directory).exists().then_some(()).ok_or_else(no_backup)?;
+        ensure!(
+            directory.join("files").is_dir(),
+            "the backup in {} has lost its `files`",
+            directory.display()
+        );
         // Other accounts pass through a gatekeeper's state, to the agents' socket.
         std::fs::DirBuilder::new()
             .recursive(true)
@@ -94,11 +117,15 @@ impl Server {
         let scratch = tempfile::tempdir_in(&self.state).map_err(failure)?;
         let readable = scratch.path().join("backup");
         let backup = Database::sqlite(&readable).map_err(failure)?;
-        let mut original = std::fs::File::open(Database::file_in(directory)).map_err(failure)?;
-        let mut double = std::fs::File::create(Database::file_in(&readable)).map_err(failure)?;
-        std::io::copy(&mut original, &mut double).map_err(failure)?;
+        let mut original = File::open(Database::file_in(directory)).map_err(failure)?;
+        let mut double = File::create(Database::file_in(&readable)).map_err(failure)?;
+        io::copy(&mut original, &mut double).map_err(failure)?;
         backup.has_store().await.map_err(failure)?.then_some(()).ok_or_else(no_backup)?;
         let bytes = copy(&FileStore::directory(directory.join("files")), &self.files()?).await?;
+        // One that has survived is longer.
+        if !self.audit_log().exists() {
+            copy_if_there(&directory.join(AUDIT_LOG), &self.audit_log())?;
+        }
         backup.copy_to(&target, Some(Moment::now())).await.map_err(failure)?;
         Ok(format!(
             "restored, with {bytes} of files; once the server runs, it holds each unfinished job \
@@ -109,13 +136,16 @@ impl Server {
     async fn move_out(self) -> Result<String> {
         let (records, files) = (self.state.join("store"), self.state.join("files"));
         let moves_records = self.store.database.is_some() && self.has_sqlite();
-        let moves_files = self.store.has_files_elsewhere() && files.exists();
+        let moves_files = self.store.has_files_elsewhere(&self.state) && files.exists();
         ensure!(
             moves_records || moves_files,
             help = "name the new `database`, `files` or `s3` under `[store]` first",
             "there is nothing to move from {}",
             self.state.display()
         );
+        let is_served =
+            |address| TcpListener::bind(address).is_err_and(|it| it.kind() == ErrorKind::AddrInUse);
+        ensure!(!self.listen.is_some_and(is_served), "the broker is running; stop it first");
         let target = if moves_records { Some(self.vacant_database().await?) } else { None };
         if self.has_sqlite() {
             // A broker that is still running can commit nothing after this.
@@ -133,6 +163,10 @@ impl Server {
             left.push(set_aside(&records)?);
         }
         Ok(format!("moved; once the broker runs, you can delete {}", left.join(" and ")))
+    }
+
+    fn audit_log(&self) -> PathBuf {
+        self.audit.clone().unwrap_or_else(|| self.state.join(AUDIT_LOG))
     }
 
     fn has_sqlite(&self) -> bool {
@@ -158,6 +192,17 @@ impl Server {
 
 async fn copy(from: &FileStore, to: &FileStore) -> Result<Size> {
     from.copy_to(to).await.map(Size::from_bytes).map_err(failure)
+}
+
+fn copy_if_there(from: &Path, to: &Path) -> Result<()> {
+    let copy = || {
+        let mut original = File::open(from)?;
+        to.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        let mut double = File::options().write(true).create_new(true).mode(0o600).open(to)?;
+        io::copy(&mut original, &mut double).and_then(|_| double.sync_all())
+    };
+    let copied = if from.is_file() { copy() } else { Ok(()) };
+    copied.map_err(|error| miette!("cannot copy {} to {}: {error}", from.display(), to.display()))
 }
 
 fn set_aside(directory: &Path) -> Result<String> {

@@ -6,7 +6,7 @@ use miette::{Result, WrapErr};
 use serde_json::json;
 
 use crate::additions::Additions;
-use crate::client::{Inputs, Server, base_of, exit_code};
+use crate::client::{Inputs, Server, Terms, base_of, exit_code};
 use crate::job_files;
 use crate::language::Language;
 use crate::requests::Requests;
@@ -112,7 +112,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 let target =
                     if signed.len() > 1 { args.to.join(job.job.as_str()) } else { args.to.clone() };
                 let (job, fetched) =
-                    session.fetch(&job.job, Some(&job.envelope), &target, true).await?;
+                    session.fetch(&job.job, Terms::Signed(&job.envelope), &target, true).await?;
                 succeeded &= fetched.tell(&target);
                 note_end(&job);
                 succeeded &= job.state == JobState::Done;

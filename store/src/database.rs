@@ -1,18 +1,35 @@
 //! The two kinds of database, and the little in which they differ.
 
 use std::fs::DirBuilder;
+use std::net::IpAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgSslMode};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, PgPool, SqliteConnection, SqlitePool};
+
+use tracing::subscriber::{NoSubscriber, with_default};
 
 use crate::StoreError;
 
 const READERS: u32 = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+const PARAMETERS: [&str; 11] = [
+    "sslmode",
+    "sslrootcert",
+    "sslcert",
+    "sslkey",
+    "host",
+    "hostaddr",
+    "port",
+    "dbname",
+    "user",
+    "password",
+    "options",
+];
 
 /// Where a store is. Nothing is read or written until it is used.
 #[derive(Clone)]
@@ -54,10 +71,28 @@ impl Database {
         if !["postgres://", "postgresql://"].iter().any(|scheme| url.starts_with(scheme)) {
             return Err(StoreError::BadUrl("it has another beginning".into()));
         }
-        let options = url.parse::<PgConnectOptions>();
-        let options = options.map_err(|error| StoreError::BadUrl(error.to_string()))?;
-        // Whoever holds a lock for long has been stopped, and waiting would not help.
-        let options = options.options([("lock_timeout", "1000")]).disable_statement_logging();
+        let parameters = url.split_once('?').into_iter().flat_map(|(_, query)| query.split('&'));
+        let names: Vec<&str> = parameters.filter_map(|it| it.split('=').next()).collect();
+        // The driver would pass over a misspelt `sslmode`.
+        if names.iter().any(|name| !PARAMETERS.contains(name)) {
+            return Err(StoreError::BadUrl(format!(
+                "after `?` it takes only {}",
+                PARAMETERS.join(", ")
+            )));
+        }
+        // It logs a line of `~/.pgpass` that it cannot read.
+        let options = with_default(NoSubscriber::new(), || url.parse::<PgConnectOptions>());
+        let mut options = options.map_err(|error| StoreError::BadUrl(error.to_string()))?;
+        if matches!(options.get_ssl_mode(), PgSslMode::Prefer)
+            && !names.contains(&"sslmode")
+            && !is_local(&options)
+        {
+            options = options.ssl_mode(PgSslMode::VerifyFull);
+        }
+        // Whoever holds a lock for long has been stopped, and waiting would not help. A commit is on
+        // disk when it is answered, whatever the server's own setting.
+        let settings = [("lock_timeout", "1000"), ("synchronous_commit", "on")];
+        let options = options.options(settings).disable_statement_logging();
         let readers =
             PgPoolOptions::new().max_connections(READERS).acquire_timeout(CONNECT_TIMEOUT);
         Ok(Self(Kind::Postgres(readers.connect_lazy_with(options.application_name("downbeat")))))
@@ -88,6 +123,14 @@ impl Database {
     }
 }
 
+fn is_local(options: &PgConnectOptions) -> bool {
+    let host = options.get_host().trim_matches(['[', ']']);
+    options.get_socket().is_some()
+        || host.starts_with('/')
+        || host == "localhost"
+        || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
 impl Connection {
     /// SQLite's last connection leaves everything in one file.
     pub async fn close(self) -> sqlx::Result<()> {
@@ -103,6 +146,30 @@ impl Connection {
         match self {
             Self::Sqlite(it) => script.execute(it).await.map(drop),
             Self::Postgres(it) => script.execute(it).await.map(drop),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_server_on_another_machine_is_verified_unless_the_url_says_otherwise() {
+        let mode = |rest: &str| match Database::postgres(&format!("postgres://grid:secret@{rest}"))
+        {
+            Ok(Database(Kind::Postgres(it))) => {
+                format!("{:?}", it.connect_options().get_ssl_mode())
+            }
+            other => other.err().unwrap().to_string(),
+        };
+        assert_eq!(mode("db.example.org/grid"), "VerifyFull");
+        assert_eq!(mode("localhost/grid?host=db.example.org"), "VerifyFull");
+        assert_eq!(mode("db.example.org/grid?sslmode=prefer"), "Prefer");
+        assert_eq!([mode("127.0.0.1/grid"), mode("[::1]/grid")], ["Prefer"; 2]);
+        for flawed in ["db/grid?sslMode=require", "db/grid?passwd=secret", "db:port/grid"] {
+            let refusal = mode(flawed);
+            assert!(refusal.starts_with("write `database`") && !refusal.contains("secret"));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Reading a conductor's side.
 
-use downbeat_schemas::{Blob, Envelope, JobId, Output, StepName, Stream, Subject, Ticket};
+use downbeat_schemas::{Blob, Envelope, JobId, Moment, Output, StepName, Stream, Subject, Ticket};
 use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 
@@ -47,6 +47,22 @@ impl Store {
         let query = query("SELECT record FROM jobs WHERE owner = $1 AND id = $2");
         let query = query.bind(owner.as_str()).bind(id.as_str());
         query.texts(&self.database).await?.pop().map(|record: String| decode(&record)).transpose()
+    }
+
+    /// Whether a job or a child has it.
+    pub async fn has_ticket(&self, ticket: &Ticket) -> Result<bool, StoreError> {
+        let query = query(
+            "SELECT ticket FROM jobs WHERE ticket = $1
+             UNION ALL SELECT ticket FROM children WHERE ticket = $1",
+        );
+        Ok(!query.bind(ticket.as_str()).texts(&self.database).await?.is_empty())
+    }
+
+    /// When the newest job was submitted.
+    pub async fn last_submission(&self) -> Result<Option<Moment>, StoreError> {
+        let rows: Vec<(Option<i64>,)> =
+            query("SELECT MAX(submitted) FROM jobs").rows(&self.database).await?;
+        Ok(rows.first().and_then(|(micros,)| *micros).map(Moment::from_micros))
     }
 
     /// All that have worked for a job, and for those in turn, in no order.

@@ -47,6 +47,11 @@ impl Forget {
                 query("DELETE FROM parts WHERE placement = $1").bind(placement.to_string()),
                 query("DELETE FROM part_envelopes WHERE placement = $1")
                     .bind(placement.to_string()),
+                query(
+                    "DELETE FROM notes
+                     WHERE topic = 'attempted' AND name > $1 || ' ' AND name < $1 || '!'",
+                )
+                .bind(placement.to_string()),
                 query("DELETE FROM usage WHERE job = $1 AND placement = $2")
                     .bind(job.as_str())
                     .bind(placement.to_string()),

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use downbeat_schemas::Ticket;
-use downbeat_schemas::array::{FailedTasks, Tasks};
+use downbeat_schemas::array::{Attempted, FailedTasks, Tasks};
+use downbeat_schemas::{PlacementId, Ticket};
 
 use crate::sql::{Query, query};
 use crate::{AttemptKey, Record, Store, StoreError, decode_all};
@@ -21,6 +21,13 @@ pub enum TaskChange {
         last: u32,
         record: Record,
     },
+    /// Drops all of an array's `Failed`.
+    Recounted(Ticket),
+    /// A note, whose name begins with the placement and a space.
+    Attempted {
+        name: String,
+        record: Record,
+    },
 }
 
 fn about<'q>(sql: &'static str, key: &'q AttemptKey, run: &Range<u32>) -> Query<'q> {
@@ -30,6 +37,11 @@ fn about<'q>(sql: &'static str, key: &'q AttemptKey, run: &Range<u32>) -> Query<
 }
 
 impl TaskChange {
+    pub fn attempted(part: &PlacementId, what: &Attempted) -> Result<Self, StoreError> {
+        let name = format!("{part} {} {}", what.attempt, what.tasks.end());
+        Ok(Self::Attempted { name, record: Record::of(what)? })
+    }
+
     pub(crate) fn query(&self) -> Query<'_> {
         match self {
             Self::Used(key, run) => about(
@@ -45,6 +57,14 @@ impl TaskChange {
                 key,
                 run,
             ),
+            Self::Recounted(ticket) => {
+                query("DELETE FROM failed_tasks WHERE ticket = $1").bind(ticket.as_str())
+            }
+            Self::Attempted { name, record } => {
+                query("INSERT INTO notes VALUES ('attempted', $1, $2) ON CONFLICT DO NOTHING")
+                    .bind(name)
+                    .bind(&record.0)
+            }
             Self::Failed { ticket, last, record } => {
                 query("INSERT INTO failed_tasks VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
                     .bind(ticket.as_str())
@@ -70,6 +90,15 @@ impl Store {
             }
         }
         Ok(false)
+    }
+
+    /// How the tasks of one of a site's parts have ended.
+    pub async fn attempted_tasks(&self, part: &PlacementId) -> Result<Vec<Attempted>, StoreError> {
+        let query = query(
+            "SELECT record FROM notes
+             WHERE topic = 'attempted' AND name > $1 || ' ' AND name < $1 || '!'",
+        );
+        decode_all(query.bind(part.to_string()).texts(&self.database).await?)
     }
 
     /// The next page of an array's failures, in the order of their last indices.

@@ -1,14 +1,19 @@
 //! Mail, as a mail server on loopback hears it.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use downbeat_identity::Credential;
+use openssl::base64::encode_block;
+use openssl::ssl::{SslAcceptor, SslMethod};
 use serde_json::json;
 
 use crate::harness::{BROKER, Grid, Site, assert_says, eventually};
+
+const GREETING: &[u8] = b"220 here\r\n";
 
 struct Received {
     recipients: Vec<String>,
@@ -24,12 +29,45 @@ struct MailServer {
 
 impl MailServer {
     fn start() -> Self {
+        Self::serving(|mut stream, busy, deliver| {
+            stream.write_all(GREETING)?;
+            converse(stream, None, busy, deliver)
+        })
+    }
+
+    /// With TLS from the first byte, or after `STARTTLS`, and a log-in.
+    fn secure(host: &Credential, is_implicit: bool) -> Self {
+        let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
+        tls.set_certificate(&host.chain()[0]).unwrap();
+        tls.set_private_key(host.key()).unwrap();
+        let (tls, login) = (tls.build(), encode_block(b"\0grid\0hunter2"));
+        Self::serving(move |mut stream, busy, deliver| {
+            if !is_implicit {
+                stream.write_all(GREETING)?;
+                for reply in ["250-here\r\n250 STARTTLS\r\n", "220 go on\r\n"] {
+                    next_line(&mut BufReader::new(&stream));
+                    stream.write_all(reply.as_bytes())?;
+                }
+            }
+            let mut stream = tls.accept(stream).map_err(io::Error::other)?;
+            if is_implicit {
+                stream.write_all(GREETING)?;
+            }
+            converse(stream, Some(&login), busy, deliver)
+        })
+    }
+
+    fn serving(
+        serve: impl Fn(TcpStream, &AtomicBool, &mpsc::Sender<Received>) -> io::Result<()>
+        + Send
+        + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (port, is_busy) = (listener.local_addr().unwrap().port(), Arc::<AtomicBool>::default());
         let ((deliver, inbox), busy) = (mpsc::channel(), is_busy.clone());
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let _ = converse(stream, &busy, &deliver);
+                let _ = serve(stream, &busy, &deliver);
             }
         });
         Self { port, is_busy, inbox }
@@ -60,16 +98,26 @@ impl MailServer {
     }
 }
 
+fn next_line(stream: &mut BufReader<impl Read>) -> Option<String> {
+    stream.lines().next()?.ok()
+}
+
+/// After the greeting. `login` is the only one that it takes, and it wants that.
 fn converse(
-    mut stream: TcpStream,
+    stream: impl Read + Write,
+    login: Option<&str>,
     is_busy: &AtomicBool,
     deliver: &mpsc::Sender<Received>,
 ) -> io::Result<()> {
-    let mut lines = BufReader::new(stream.try_clone()?).lines().map_while(Result::ok);
-    let mut recipients = vec![];
-    stream.write_all(b"220 here\r\n")?;
-    while let Some(line) = lines.next() {
+    let (mut stream, mut recipients, mut is_known) =
+        (BufReader::new(stream), vec![], login.is_none());
+    while let Some(line) = next_line(&mut stream) {
         let reply = match (line.as_str(), line.strip_prefix("RCPT TO:<")) {
+            (hello, _) if hello.starts_with("EHLO") && !is_known => "250-here\r\n250 AUTH PLAIN",
+            (plain, _) if !is_known => {
+                is_known = plain.strip_prefix("AUTH PLAIN ") == login;
+                if is_known { "235 welcome" } else { "535 who?" }
+            }
             (_, Some(_)) if is_busy.load(Ordering::Relaxed) => "451 later",
             (_, Some(address)) if address.starts_with("gone@") => "550 nobody",
             (_, Some(address)) => {
@@ -77,19 +125,21 @@ fn converse(
                 "250 ok"
             }
             ("DATA", _) => {
-                stream.write_all(b"354 go on\r\n")?;
-                let text =
-                    lines.by_ref().take_while(|line| line != ".").collect::<Vec<_>>().join("\n");
+                stream.get_mut().write_all(b"354 go on\r\n")?;
+                let text = std::iter::from_fn(|| next_line(&mut stream))
+                    .take_while(|line| line != ".")
+                    .collect::<Vec<_>>()
+                    .join("\n");
                 let (headers, body) = text.split_once("\n\n").unwrap();
                 let (recipients, headers, body) =
                     (std::mem::take(&mut recipients), headers.into(), body.into());
                 let _ = deliver.send(Received { recipients, headers, body });
                 "250 taken"
             }
-            ("QUIT", _) => return stream.write_all(b"221 bye\r\n"),
+            ("QUIT", _) => return stream.get_mut().write_all(b"221 bye\r\n"),
             _ => "250 ok",
         };
-        stream.write_all(format!("{reply}\r\n").as_bytes())?;
+        stream.get_mut().write_all(format!("{reply}\r\n").as_bytes())?;
     }
     Ok(())
 }
@@ -179,4 +229,33 @@ fn a_server_without_mail_says_so_and_a_gatekeeper_sends_its_own() {
     assert_says(submitted.stderr(), "asks for mail, but none will be sent");
     let direct = grid.user.at(&grid["north"]).submit(job);
     server.receives("bo@example.org", &format!("{} done", direct.id));
+}
+
+#[test]
+fn the_password_goes_only_to_a_server_that_is_verified_and_into_no_log() {
+    let mut grid = Grid::of([Site::fork("north", 1)]);
+    let (file, host) = (grid[BROKER].config_file(), grid.certify("Mail"));
+    let config = std::fs::read_to_string(&file).unwrap();
+    std::fs::write(file.with_file_name("password"), "\u{feff}hunter2\r\n").unwrap();
+    for tls in ["starttls", "implicit"] {
+        let server = MailServer::secure(&host, tls == "implicit");
+        let keys = format!("'{tls}'\nuser = 'grid'\npassword_file = 'password'");
+        std::fs::write(&file, config.clone() + &server.config().replace("'none'", &keys)).unwrap();
+        let failures =
+            |grid: &Grid| grid[BROKER].log().matches("certificate verify failed").count();
+        let before = failures(&grid);
+        grid.restart(BROKER);
+        let job = grid.user.submit(json!({"command": "true", "mail": "bo@example.org"}));
+        eventually("an unknown authority is refused", || failures(&grid) > before);
+        grid.kill(BROKER);
+
+        let mut admin = grid.user.clone();
+        admin.variables.push(("SSL_CERT_FILE", grid.ca_file().display().to_string()));
+        let broker = admin.start(&["broker", "--log=debug", "--config", file.to_str().unwrap()]);
+        // The mail before may come again, since its broker was stopped as it went.
+        while !server.receives("bo@example.org", "").headers.contains(&job.id) {}
+        broker.signal(nix::sys::signal::Signal::SIGTERM);
+        let log = broker.finish().stderr() + &grid[BROKER].log();
+        assert!(!log.contains("hunter2") && !log.contains(&encode_block(b"\0grid\0hunter2")));
+    }
 }

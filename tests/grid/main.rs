@@ -23,6 +23,7 @@ mod gram;
 mod harness;
 mod http;
 mod interactive;
+mod lapses;
 mod mail;
 mod manual;
 mod mpi;

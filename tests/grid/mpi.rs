@@ -129,6 +129,15 @@ fn a_site_that_runs_no_mpi_program_does_not_leave_the_others_waiting() {
 }
 
 #[test]
+fn a_program_that_needs_open_mpi_is_refused_before_it_runs_as_many_worlds_of_one() {
+    let grid = Grid::compass(2);
+    grid.user.sh(r"cp /bin/true model; printf '\0libmpi.so.40\0' >> model").exits(0);
+    let model = grid.user.home.join("model").display().to_string();
+    grid.user.submit(world(&model)).fails(&["model is built with Open MPI"]);
+    grid.user.submit(json!({"command": [model]})).succeeds();
+}
+
+#[test]
 fn every_parallel_job_learns_its_world() {
     let grid = Grid::compass(2);
     let mut job = world(

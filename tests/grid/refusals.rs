@@ -114,7 +114,7 @@ fn a_revoked_certificate_also_behind_a_proxy() {
 }
 
 #[test]
-fn a_limited_proxy_may_look_but_neither_sign_nor_type() {
+fn a_limited_proxy_may_look_but_neither_sign_nor_type_nor_cancel() {
     let (mut grid, ran, job) = site();
     let limited = [0x2b, 6, 1, 4, 1, 0x9b, 0x50, 1, 1, 1, 9];
     let proxy = proxy_by_hand(&grid.user.credential(), &limited);
@@ -124,6 +124,9 @@ fn a_limited_proxy_may_look_but_neither_sign_nor_type() {
     let shell = grid.user.submit(json!({"command": "sh", "interactive": true}));
     let attach = block_on(async { user.connect().await?.attach(&shell.id).await.map(drop) });
     assert_says(attach.unwrap_err(), "limited proxy");
+    for command in ["cancel", "hold", "suspend"] {
+        user.job(&shell.id).command(&[command]).is_refused("limited proxy");
+    }
     grid.user.sh(&format!("echo exit | downbeat attach {}", shell.id)).exits(0);
 
     let chain = proxy.chain().iter().map(|link| BASE64_STANDARD.encode(link.to_der().unwrap()));

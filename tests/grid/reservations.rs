@@ -238,3 +238,14 @@ fn a_site_that_refuses_a_window_is_passed_over() {
     let (reservation, _) = reserve(&grid.user, "--cores 2 --for 2h");
     assert_eq!(reservation.status().subjobs[0].site, "south".parse().ok());
 }
+
+#[test]
+fn the_list_has_a_reservation_that_is_not_booked_yet() {
+    let mut grid = Grid::of([Site::new("north", "adapter = 'fork'\ncores = 2\n[reservations]")]);
+    grid.kill("north");
+    grid.sites_until(|site| site.unreachable.is_some());
+    let wish = grid.user.submit(json!({"reserve": "only", "walltime": "10m", "site": "north"}));
+    wish.command(&["hold"]).exits(0);
+    let listed = grid.user.downbeat(&["reserve", "list", "--json"]).json();
+    assert_eq!([&listed[0]["id"], &listed[0]["state"]], [wish.id.as_str(), "held"]);
+}

@@ -1,12 +1,12 @@
 //! Finds out before the barrier that a program cannot start, so that no other part runs in vain.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use downbeat_schemas::Outcome;
+use downbeat_schemas::{Command, Outcome};
 use nix::unistd::{AccessFlags, access};
 
 use crate::system::spawn::Environment;
@@ -17,6 +17,8 @@ pub const NOT_RUNNABLE: u8 = 126;
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Linux reads this much of a file to tell how to run it.
 const HEAD: u64 = 256;
+/// Linkers put the names of the libraries that a program needs near its start.
+const LIBRARY_NAMES: u64 = 4 << 20;
 
 /// What `/bin/sh` may run without a file, be it dash, bash or BusyBox.
 const SHELL_WORDS: &str = ". alias bg bind break builtin caller case cd chdir command compgen \
@@ -41,6 +43,28 @@ pub fn program(name: &OsStr, environment: &Environment) -> Result<PathBuf, Outco
     }
     interpreter(&path, &head, environment)?;
     Ok(path)
+}
+
+/// Open MPI does not speak PMI-1, and takes that for no launcher at all: each process would compute
+/// alone as rank 0 of 1, and succeed.
+pub fn mpi_library(command: &Command, environment: &Environment) -> Result<(), Outcome> {
+    let name = match command {
+        Command::Program(words) => words.first().map(OsString::from),
+        Command::Shell(script) => decisive_command(script).map(OsString::from),
+    };
+    let Some(path) = name.and_then(|name| locate(&name, environment).ok()) else { return Ok(()) };
+    let mut start = Vec::new();
+    let _ = File::open(&path).and_then(|file| file.take(LIBRARY_NAMES).read_to_end(&mut start));
+    let is_open_mpi = |name: &[u8]| name.starts_with(b"libmpi") && name.ends_with(b".so.40");
+    if start.starts_with(b"\x7fELF") && start.split(|byte| *byte == 0).any(is_open_mpi) {
+        let detail = format!(
+            "{} is built with Open MPI, which `mpi: true` cannot join; build it with MPICH, or \
+             at one site use `launch: once` and `mpirun`",
+            path.display()
+        );
+        return Err(refusal(NOT_RUNNABLE, detail));
+    }
+    Ok(())
 }
 
 pub fn stdin(file: &downbeat_schemas::files::FilePath) -> Result<PathBuf, Outcome> {

@@ -47,6 +47,9 @@ impl Program {
                 ("/bin/sh".into(), ["/bin/sh", "-c", "--", script].map(Into::into).into())
             }
         };
+        if orders.mpi {
+            check::mpi_library(&orders.subjob.command, &environment)?;
+        }
         let stdin = orders.subjob.stdin.as_ref().map(check::stdin).transpose()?;
         Ok(Self { stdin, path, arguments, environment, pmi_sockets: vec![], live_input: None })
     }

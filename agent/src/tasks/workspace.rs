@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{env, fs};
 
-use downbeat_files::{Found, Kind, Pattern, at_site, find};
+use downbeat_files::{Found, Kind, Pattern, Survey, at_site, survey};
 use downbeat_schemas::Outcome;
 use downbeat_schemas::agent::SCRATCH_DIRECTORY;
 use downbeat_schemas::array::outputs::{DONE_PREFIX, FAILED_PREFIX, for_task};
@@ -83,20 +83,23 @@ impl Workspace {
 
     /// Keeps a task's outputs, and fails it by the name of one that is missing.
     pub fn leave(&self, index: u32, outcome: Outcome) -> Outcome {
-        let (files, lack) = self.look(index);
+        let (files, lack, is_all) = self.look(index);
         let has_succeeded = outcome == Outcome::Succeeded;
         let mut fault = lack;
         if self.inputs.is_some() {
             let kept = self.keep(index, files, has_succeeded && fault.is_none());
+            let is_all = is_all && kept.is_ok();
             fault =
                 fault.or(kept.err().map(|error| format!("its outputs cannot be kept: {error}")));
-            let _ = fs::remove_dir_all(self.own(index));
+            let (own, left) = (self.own(index), self.own(index).with_extension("left"));
+            // What could not be taken stays, but not where another attempt would find it.
+            let _ = if is_all { fs::remove_dir_all(own) } else { fs::rename(own, left) };
         }
         fault.filter(|_| has_succeeded).map_or(outcome, |detail| Outcome::OutputFailed { detail })
     }
 
-    /// What there is, and what is wrong with the first output that is not there.
-    fn look(&self, index: u32) -> (Files, Option<String>) {
+    /// What can be taken, the first output's fault, and whether that is all that there is.
+    fn look(&self, index: u32) -> (Files, Option<String>, bool) {
         let root = if self.inputs.is_some() { self.own(index) } else { self.shared.clone() };
         let mut links = vec![];
         for input in self.shown_to(index).into_iter().flatten() {
@@ -108,21 +111,26 @@ impl Workspace {
                 links.extend(link.modified().map(|made| (path, made)));
             }
         }
-        let (mut files, mut faults) = (Files::new(), vec![]);
-        for OutputFile { from, optional, .. } in &self.outputs {
-            let wanted = for_task(from, index);
-            let found = match find(&root, &wanted) {
-                Ok(found) if found.is_empty() && !self.has_rewritten(&wanted, &links) => {
-                    Err("is missing".into())
+        let (mut files, mut faults, mut is_all) = (Files::new(), vec![], true);
+        for output in &self.outputs {
+            let (from, wanted) = (&output.from, for_task(&output.from, index));
+            let fault = match survey(&root, Some(&wanted)).map(Survey::without_unreadable) {
+                Ok(survey) => {
+                    let is_there = !survey.found.is_empty() || self.has_rewritten(&wanted, &links);
+                    let lack = (!is_there && !output.optional).then(|| "is missing".into());
+                    let fault = survey.fault(output, &wanted);
+                    is_all &= fault.is_none();
+                    files.extend(survey.found.into_iter().map(|it| (it, from.is_pattern())));
+                    fault.or(lack)
                 }
-                found => found.map_err(|it| format!("fails: {it}")),
+                Err(why) => {
+                    is_all = false;
+                    Some(format!("fails: {why}"))
+                }
             };
-            match found {
-                Ok(found) => files.extend(found.into_iter().map(|it| (it, from.is_pattern()))),
-                Err(why) => faults.extend((!optional).then(|| format!("output `{from}` {why}"))),
-            }
+            faults.extend(fault.map(|why| format!("output `{from}` {why}")));
         }
-        (files, faults.into_iter().next())
+        (files, faults.into_iter().next(), is_all)
     }
 
     /// Whether an input that matches has changed since its link was made, as when a job runs again

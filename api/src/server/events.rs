@@ -4,16 +4,15 @@ use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
-use downbeat_schemas::{JobStatus, Moment};
+use downbeat_schemas::JobStatus;
 use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::caller::Caller;
 use super::extract::Options;
 use super::openapi::{Describe, Operation};
 use super::routes::{Api, Routes};
-use super::streams::{KEEP_ALIVE, dismissal};
+use super::streams::{KEEP_ALIVE, Listener};
 use crate::{ApiError, EventStream, JobEvent};
 
 pub(super) fn routes() -> Routes {
@@ -29,7 +28,7 @@ struct Resume {
 
 async fn events(
     State(api): State<Api>,
-    Caller(caller): Caller,
+    listener: Listener,
     Options(Resume { after }): Options<Resume>,
     headers: HeaderMap,
 ) -> Result<Events, ApiError> {
@@ -37,13 +36,9 @@ async fn events(
         let id = id.to_str().ok().and_then(|id| id.parse().ok());
         id.ok_or_else(|| ApiError::Invalid("`Last-Event-ID` is not the id of an event".into()))
     });
-    let (start, changes) = api.jobs.events(&caller, last_seen.transpose()?.or(after)).await?;
-    // The stream has no end of its own, and must not outlast the proof of who is listening.
-    let expiry = tokio::time::sleep((caller.expires - Moment::now()).duration());
-    Ok(Events {
-        start,
-        changes: changes.take_until(expiry).take_until(dismissal(api, caller)).boxed(),
-    })
+    let after = last_seen.transpose()?.or(after);
+    let (start, changes) = api.jobs.events(&listener.caller, after).await?;
+    Ok(Events { start, changes: changes.take_until(listener.dismissal()).boxed() })
 }
 
 struct Events {

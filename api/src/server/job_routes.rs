@@ -12,7 +12,7 @@ use super::caller::Caller;
 use super::extract::{Named, Options, Payload};
 use super::routes::{Answer, Api, Routes};
 use super::scopes;
-use super::streams::{Lines, dismissal};
+use super::streams::{Lines, Listener};
 use crate::jobs::Submission;
 use crate::jobs::TaskPage;
 use crate::{ApiError, Follow, JobQuery};
@@ -119,10 +119,10 @@ async fn switch_policy(
 
 async fn updates(
     State(api): State<Api>,
-    Caller(caller): Caller,
+    listener: Listener,
     Named(job): Named<String>,
     Options(how): Options<Follow>,
 ) -> Result<Lines<Update>, ApiError> {
-    let updates = api.jobs.follow(&caller, &job, how).await?;
-    Ok(Lines(updates.take_until(dismissal(api, caller)).boxed()))
+    let updates = api.jobs.follow(&listener.caller, &job, how).await?;
+    Ok(Lines(updates.take_until(listener.dismissal()).boxed()))
 }

@@ -5,10 +5,10 @@ use axum::response::{IntoResponse, Response};
 use downbeat_schemas::Size;
 use downbeat_schemas::live::Live;
 
-use super::caller::Caller;
 use super::extract::Named;
 use super::openapi::{Describe, JSON, Operation};
 use super::routes::{Api, Routes};
+use super::streams::Listener;
 use super::upgrades::upgrade;
 use crate::{ApiError, Link};
 
@@ -38,12 +38,12 @@ impl Describe for Request {}
 
 async fn attach(
     State(api): State<Api>,
-    Caller(caller): Caller,
+    listener: Listener,
     Named(job): Named<String>,
     request: Request,
 ) -> Result<Switched, ApiError> {
-    let connect = api.jobs.attach(&caller, &job).await?;
-    let still_admitted = Box::new(move || api.jobs.admit(&caller).is_ok());
+    let connect = api.jobs.attach(&listener.caller, &job).await?;
+    let still_admitted = Box::new(move || listener.is_welcome());
     upgrade(request, |stream| connect(Link::remote(stream, LARGEST_MESSAGE, still_admitted)))
         .map(Switched)
 }

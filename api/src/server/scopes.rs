@@ -44,6 +44,11 @@ pub(super) fn check(caller: &Peer, method: &Method, path: &str) -> Result<(), Ap
 }
 
 pub fn require_scope(caller: &Peer, scope: Scope) -> Result<(), ApiError> {
+    // Jobs carry such proxies, so whoever runs a node may have one.
+    if caller.limited && matches!(scope, Scope::Modify | Scope::Cancel) {
+        let why = "a limited proxy may look at jobs, but not act on them; use a full one";
+        return Err(ApiError::Forbidden(why.into()));
+    }
     if caller.scopes.has(scope) { Ok(()) } else { Err(lacking(caller, &[scope])) }
 }
 

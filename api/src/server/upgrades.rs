@@ -12,11 +12,13 @@ use downbeat_identity::Trust;
 use downbeat_schemas::agent::{FromAgent, ToAgent};
 use downbeat_schemas::link::{FromSite, ToSite};
 use downbeat_schemas::{Size, Subject, limits};
+use futures_util::future::BoxFuture;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 
 use super::Guest;
 use super::caller::PresentedChain;
+use super::streams::ADMIT_EVERY;
 use crate::dial::LINK_PROTOCOL;
 use crate::{ApiError, Link, Tunnel};
 
@@ -50,8 +52,14 @@ pub trait TunnelHost: Send + Sync + 'static {
 
 /// A gatekeeper, as the end of connections for files.
 pub trait FerryHost: Send + Sync + 'static {
-    /// `caller` is the subject of a trusted certificate, and may be anybody's.
-    fn take_ferry(self: Arc<Self>, caller: Subject, stream: Box<dyn crate::Duplex>);
+    /// `caller` is the subject of a trusted certificate, and may be anybody's. `lapse` ends when
+    /// that has expired or is revoked.
+    fn take_ferry(
+        self: Arc<Self>,
+        caller: Subject,
+        stream: Box<dyn crate::Duplex>,
+        lapse: BoxFuture<'static, ()>,
+    );
 }
 
 type Shared = (Hosts, Arc<Trust>);
@@ -98,7 +106,12 @@ async fn ferry(
     request: Request,
 ) -> Result<Response, ApiError> {
     let caller = chain.verify(&trust)?.subject;
-    upgrade(request, move |stream| hosts.ferries.take_ferry(caller, Box::new(stream)))
+    let lapse = Box::pin(async move {
+        while chain.verify(&trust).is_ok() {
+            tokio::time::sleep(ADMIT_EVERY).await;
+        }
+    });
+    upgrade(request, move |stream| hosts.ferries.take_ferry(caller, Box::new(stream), lapse))
 }
 
 async fn relay(

@@ -33,7 +33,7 @@ impl ByAttempt {
         std::mem::take(&mut self.0)
     }
 
-    fn take(&mut self, wanted: &Tasks) -> Vec<(u32, Tasks)> {
+    pub fn take(&mut self, wanted: &Tasks) -> Vec<(u32, Tasks)> {
         let taken = self.0.iter_mut().map(|(attempt, tasks)| (*attempt, tasks.take(wanted)));
         let taken = taken.filter(|(_, tasks)| !tasks.is_empty()).collect();
         self.0.retain(|_, tasks| !tasks.is_empty());

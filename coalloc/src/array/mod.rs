@@ -6,6 +6,7 @@
 
 mod failures;
 mod holding;
+mod recount;
 mod supply;
 #[cfg(test)]
 mod tests;
@@ -159,8 +160,9 @@ impl Sweep {
         None
     }
 
-    /// Answers the nodes that have room, and gives back what has nothing to do.
-    pub fn lend(&mut self) -> Vec<Action> {
+    /// Answers the nodes that have room, and gives back what has nothing to do. The `drained`
+    /// allocations get no more tasks.
+    pub fn lend(&mut self, drained: &[u32]) -> Vec<Action> {
         let all_slots: u64 = self.allocations.values().map(|it| u64::from(it.request.slots)).sum();
         let mut spare_width = self.width.saturating_sub(self.width_in_use());
         let mut actions = vec![];
@@ -172,7 +174,8 @@ impl Sweep {
                 // Near the end, a quick node must leave the others their part.
                 let part = u64::from(self.pending.count()) * u64::from(width) / all_slots.max(1);
                 let most = node.room.min((part as u32).max(width.saturating_sub(held)));
-                let next = (most > 0).then(|| self.pending.take_next(most)).flatten();
+                let takes_more = most > 0 && !drained.contains(&allocation);
+                let next = takes_more.then(|| self.pending.take_next(most)).flatten();
                 let (attempt, tasks, width) = match next {
                     Some((attempt, tasks)) => (attempt, tasks, width),
                     None if held == 0 => (1, Tasks::default(), 0),

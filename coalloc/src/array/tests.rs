@@ -54,7 +54,7 @@ fn a_stalled_allocation_is_stood_in_for_and_then_withdrawn() {
     assert_eq!(open_all(&mut sweep, &offers, NOW), []);
     assert_eq!(open_all(&mut sweep, &offers, NOW + MINUTE), [("b".into(), 2)]);
     sweep.hear(2, &hello(2));
-    let actions = sweep.lend();
+    let actions = sweep.lend(&[]);
     let [Action::Lend { allocation: 2, lease }, Action::Withdraw { allocation: 1 }] = &actions[..]
     else {
         panic!("{actions:?}")
@@ -79,7 +79,7 @@ fn a_task_whose_outputs_went_down_with_its_allocation_is_not_done() {
     let (mut sweep, indices) = sweep("5-6", 0, true);
     open_all(&mut sweep, &[offer("a", 8)], NOW);
     sweep.hear(1, &hello(2));
-    sweep.lend();
+    sweep.lend(&[]);
     sweep.hear(1, &Tally { taken: 1, succeeded: (0..1).into(), ..hello(2) });
     sweep.close(1, Some(Fault::of(&Outcome::Lost { detail: "gone".into() })), false);
     assert_eq!((sweep.status(&indices).done, sweep.status(&indices).failed), (0, 2));
@@ -93,7 +93,7 @@ fn the_record_does_not_grow_with_the_tasks() {
     let mut tally = Tally { room: 500, ..hello(8) };
     for _ in 0..100 {
         sweep.hear(1, &tally);
-        let [Action::Lend { lease, .. }] = &sweep.lend()[..] else { panic!() };
+        let [Action::Lend { lease, .. }] = &sweep.lend(&[])[..] else { panic!() };
         let half = |odd| lease.tasks.runs().flatten().skip(odd).step_by(2).map(|it| it..it + 1);
         let outcome = Outcome::Exited { rank: 0, code: 1 };
         let failed = vec![Failure { tasks: half(1).collect(), outcome }];
@@ -174,7 +174,7 @@ proptest! {
                 }
             }
             sweep = serde_json::from_str(&serde_json::to_string(&sweep).unwrap()).unwrap();
-            actions.extend(sweep.lend());
+            actions.extend(sweep.lend(&[]));
             for action in actions {
                 match action {
                     Action::Lend { allocation, lease } => {

@@ -36,16 +36,7 @@ impl Job {
             }
             (Report::Contended, false) => part.touch.contended = true,
             (Report::Probed { membership, failure }, false) if membership == self.membership => {
-                match failure {
-                    None => part.touch.probed = Some(membership),
-                    Some(failure) => {
-                        let reason = format!(
-                            "at {}: {failure}; where sites have no direct path, declare `ports` instead",
-                            part.site
-                        );
-                        self.stop(Verdict::failed(reason), step);
-                    }
-                }
+                (part.touch.probed, part.touch.blocked) = (Some(membership), failure);
             }
             (Report::Results(results), true) => part.results = Some(results),
             (Report::Started, true) => drop(part.started.get_or_insert(at)),
@@ -99,7 +90,18 @@ impl Job {
                 step.tell(part, Instruction::Probe(Probe { membership: self.membership, targets }));
             }
         }
-        self.awaited().all(|(_, part)| part.touch.probed == membership)
+        // A node that has died cannot be reached either. One that has probed was alive to answer.
+        if !self.awaited().all(|(_, part)| part.touch.probed == membership) {
+            return false;
+        }
+        let blocked =
+            self.awaited().find_map(|(_, it)| Some((&it.site, it.touch.blocked.as_ref()?)));
+        let Some((site, failure)) = blocked else { return true };
+        let reason = format!(
+            "at {site}: {failure}; where sites have no direct path, declare `ports` instead"
+        );
+        self.stop(Verdict::failed(reason), step);
+        false
     }
 
     fn grant_all(&mut self, step: &mut Step) {

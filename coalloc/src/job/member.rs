@@ -78,9 +78,11 @@ pub(super) struct Granted {
 pub(super) struct Touch {
     /// It has checked in over this connection, which is this quick.
     pub present: Option<Span>,
-    /// The memberships that it was asked to probe, and has found reachable.
+    /// The memberships that it was asked to probe, and has probed.
     pub probing: Option<u32>,
     pub probed: Option<u32>,
+    /// What that probe could not reach.
+    pub blocked: Option<String>,
     pub pressing: bool,
     pub contended: bool,
 }

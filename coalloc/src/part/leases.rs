@@ -1,7 +1,8 @@
 //! An array's allocation: leases on their way to its nodes, and tallies on their way back.
 
+use downbeat_schemas::Outcome;
 use downbeat_schemas::agent::ToAgent;
-use downbeat_schemas::array::{Lease, Tally};
+use downbeat_schemas::array::{Attempted, Lease, Tally, Tasks};
 use downbeat_schemas::link::Report;
 
 use super::verdict::bounded;
@@ -26,12 +27,27 @@ impl Part {
         step.tell(lease.node, ToAgent::Lease(lease));
     }
 
+    /// The tasks of which no node has told the end. They are taken to share the part's own.
+    pub fn unfinished_tasks(&self) -> impl Iterator<Item = Attempted> {
+        let outcome = self.ending().map(|it| &it.outcome).filter(|it| **it != Outcome::Succeeded);
+        let outcome = outcome.cloned().unwrap_or_else(|| Outcome::Lost {
+            detail: "its allocation did not account for it".into(),
+        });
+        let holdings = self.nodes.values().filter_map(|node| node.holding.as_ref());
+        let held = holdings.flat_map(|holding| holding.held.clone().take_all());
+        held.map(move |(attempt, tasks)| Attempted { attempt, tasks, outcome: outcome.clone() })
+    }
+
     pub(super) fn take_tally(&mut self, index: u32, mut tally: Tally, step: &mut Step) {
         let Some(node) = self.nodes.get_mut(&index) else { return };
+        tally.failed.iter_mut().for_each(|it| it.outcome = bounded(it.outcome.clone()));
         let settled = node.holding.get_or_insert_default().settle(&tally);
         let unused = |(attempt, tasks)| Action::Unused { attempt, tasks };
         step.actions.extend(settled.returned.into_iter().map(unused));
-        tally.failed.iter_mut().for_each(|it| it.outcome = bounded(it.outcome.clone()));
+        let succeeded = |(attempt, tasks): (u32, Tasks)| (attempt, tasks, Outcome::Succeeded);
+        let ended = settled.succeeded.into_iter().map(succeeded).chain(settled.failed);
+        let attempted = |(attempt, tasks, outcome)| Attempted { attempt, tasks, outcome };
+        step.actions.extend(ended.map(attempted).map(Action::Attempted));
         step.report(Report::Tally(Box::new(Tally { node: index, ..tally })));
     }
 }

@@ -25,7 +25,7 @@ use agents::NodeState;
 use batch::Batch;
 pub use batch::{Answer, Call};
 use downbeat_schemas::agent::{Numbered, ToAgent};
-use downbeat_schemas::array::{Lease, Tasks};
+use downbeat_schemas::array::{Attempted, Lease, Tasks};
 use downbeat_schemas::batch::{Abilities, BatchId, BatchState};
 use downbeat_schemas::link::{Fence, Grant, Probe, Report};
 use downbeat_schemas::{Ending, JobState, Moment, Outcome, Signal, Span};
@@ -117,6 +117,8 @@ pub enum Action {
     PollSoon,
     /// It must be answered, unless another replaces it.
     Chore(Chore),
+    /// To be kept for a conductor that forgets its tallies.
+    Attempted(Attempted),
     /// These tasks were leased, and never started.
     Unused {
         attempt: u32,
@@ -247,8 +249,9 @@ impl Part {
         self.started
     }
 
+    /// Its end, once that has been reported.
     pub fn ended(&self) -> Option<&(Moment, Ending)> {
-        self.ended.as_ref()
+        self.ended.as_ref().filter(|_| !self.awaits_outputs())
     }
 
     /// The id to poll for, while the batch system may still have the job.

@@ -11,6 +11,7 @@ use downbeat_store::{Change, Record, TaskChange};
 
 use super::{Desk, Entry, JobRecord};
 use crate::allocations::{self, Prospects};
+use crate::matching::is_closed;
 use crate::{Case, Signed};
 
 impl Entry {
@@ -42,6 +43,7 @@ impl Desk {
 
     pub(super) fn attend_array(&mut self, parent: &Ticket, changed: Vec<Ticket>) {
         changed.iter().for_each(|child| _ = self.hear_of_allocation(parent, child));
+        let drained = self.drained_allocations(parent);
         let Some((sweep, _, job)) = self.array(parent) else { return };
         let (is_stopping, is_paused) = (job.is_stopping(), job.is_paused());
         let mut actions = match is_stopping {
@@ -49,10 +51,24 @@ impl Desk {
             false => vec![],
         };
         // A held array gives its cores back as its nodes run out of tasks.
-        actions.extend((!is_paused).then(|| sweep.lend()).into_iter().flatten());
+        actions.extend((!is_paused).then(|| sweep.lend(&drained)).into_iter().flatten());
         self.carry_out(parent, actions);
         let why_waiting = (!is_paused).then(|| self.supply(parent)).flatten();
         self.sum_up_array(parent, why_waiting);
+    }
+
+    /// The numbers of those that run where a drain would now keep them out.
+    fn drained_allocations(&self, parent: &Ticket) -> Vec<u32> {
+        let family = self.jobs.get(parent).and_then(|entry| entry.family.as_ref());
+        let if_drained = |child: &Ticket| {
+            let entry = self.jobs.get(child)?;
+            let (case, member) = (entry.case(), entry.record.job.members().first()?);
+            let (site, subjob) = (&member.live_part()?.site, case.description().subjobs.first()?);
+            self.sites.get(site)?.drains().next()?;
+            let is_shut_out = is_closed(case, subjob, member.count, site, &self.sites) == Ok(true);
+            is_shut_out.then_some(entry.record.kin.as_ref()?.number)
+        };
+        family.into_iter().flat_map(|it| &it.children).filter_map(if_drained).collect()
     }
 
     pub(super) fn take_tally(&mut self, child: &Ticket, tally: &Tally) -> Option<()> {
@@ -101,7 +117,11 @@ impl Desk {
         let entry = self.jobs.get(child)?;
         let record = &entry.record;
         let (number, status) = (record.kin.as_ref()?.number, record.job.status());
-        let delivered = allocations::has_delivered(entry.case());
+        let part = record.job.members().first().and_then(|member| member.part.as_ref());
+        let outcome = part.and_then(|part| part.ended.as_ref()).map(|(_, it)| &it.outcome);
+        let has_results = record.job.results().next().is_some();
+        let delivered = status.state == JobState::Done
+            || allocations::has_kept(&entry.signed.description, has_results, outcome);
         self.round.changed_jobs.insert(parent.clone());
         let (sweep, _, job) = self.array(parent)?;
         job.array.get_or_insert_default().show(number, status.subjobs.into_iter().next());
@@ -177,7 +197,7 @@ impl Desk {
             .ok_or_else(gone)
     }
 
-    fn carry_out(&mut self, parent: &Ticket, actions: Vec<Action>) {
+    pub(super) fn carry_out(&mut self, parent: &Ticket, actions: Vec<Action>) {
         for action in actions {
             self.round.changed_jobs.insert(parent.clone());
             self.carry_out_one(parent, action);

@@ -115,12 +115,14 @@ impl Desk {
             used.filter(|it| mandate.description.array.is_none() && !self.jobs.contains_key(it));
         let ticket = ticket.unwrap_or_else(|| Ticket::from_random(random()));
         let (elder, mandate) = (&self.jobs.get(parent)?.record, kin.narrow(mandate));
-        let mut job = Job::new(ticket.clone(), elder.job.owner.clone(), &mandate, Moment::now());
+        let mut job = Job::new(ticket, elder.job.owner.clone(), &mandate, Moment::now());
         (job.submitted, job.groups) = (elder.job.submitted, elder.job.groups.clone());
         let mut record = JobRecord { kin: Some(kin.into()), ..JobRecord::new(job) };
-        self.keep_envelope(&ticket, mandate.revision, &envelope);
+        let revision = mandate.revision;
         let mut signed = Signed::of(mandate, &mut self.site_lists);
         adjust(&mut record, &mut signed);
+        let ticket = record.job.ticket.clone();
+        self.keep_envelope(&ticket, revision, &envelope);
         self.adopt(record, signed, &envelope);
         self.round.changed_jobs.insert(ticket.clone());
         if !traces.is_empty() {

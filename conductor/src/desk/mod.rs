@@ -55,14 +55,44 @@ type Answer = Result<JobStatus, ApiError>;
 
 /// In replies, `None` means that the job is settled, and only in the store.
 pub(crate) enum Input {
-    Submit { submission: Box<Submission>, reply: Reply<Answer> },
-    Revise { submission: Box<Submission>, reply: Reply<Answer> },
-    Control { ticket: Ticket, what: Control, reply: Reply<Option<Answer>> },
-    Statuses { tickets: Vec<Ticket>, reply: Reply<Vec<Option<JobStatus>>> },
-    Watch { ticket: Ticket, reply: Reply<Option<watch::Receiver<Snapshot>>> },
-    Sites { reply: Reply<Vec<SiteStatus>> },
-    Cursor { site: SiteName, reply: Reply<Option<Cursor>> },
-    Site { site: SiteName, news: SiteNews },
+    Submit {
+        submission: Box<Submission>,
+        reply: Reply<Answer>,
+    },
+    Revise {
+        submission: Box<Submission>,
+        reply: Reply<Answer>,
+    },
+    Control {
+        ticket: Ticket,
+        what: Control,
+        reply: Reply<Option<Answer>>,
+    },
+    Statuses {
+        tickets: Vec<Ticket>,
+        reply: Reply<Vec<Option<JobStatus>>>,
+    },
+    Watch {
+        ticket: Ticket,
+        reply: Reply<Option<watch::Receiver<Snapshot>>>,
+    },
+    Sites {
+        reply: Reply<Vec<SiteStatus>>,
+    },
+    Cursor {
+        site: SiteName,
+        reply: Reply<Option<Cursor>>,
+    },
+    Site {
+        site: SiteName,
+        news: SiteNews,
+    },
+    /// A job that a site has from before a restore, with the ticket and age of its part there.
+    Orphan {
+        site: SiteName,
+        part: (Ticket, Moment),
+        submission: Box<Submission>,
+    },
     Consult(Continuation),
 }
 
@@ -256,6 +286,11 @@ impl Desk {
                 let _ = reply.send(desk.sites.get(&site).and_then(|it| it.cursor.clone()));
             }),
             Input::Site { site, news } => self.hear(&site, news),
+            Input::Orphan { site, part, submission } => {
+                if let Err(error) = self.take_orphan(&site, part, *submission).await {
+                    tracing::error!(%error, "cannot take a job back");
+                }
+            }
             Input::Consult(work) => work(self),
         }
     }
@@ -270,6 +305,7 @@ impl Desk {
             self.next_sweep = now + SWEEP_EVERY;
             self.sweep_silent_sites(now);
             self.rouse_arrays(None);
+            self.follow_allocations();
         }
     }
 

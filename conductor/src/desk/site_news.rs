@@ -19,6 +19,7 @@ pub(crate) enum SiteNews {
     Event { number: u64, event: Event },
     Trace(Box<Trace>),
     Recounted { jobs: Vec<(Subject, JobId)>, restored: Option<Moment> },
+    Recalled,
 }
 
 impl Desk {
@@ -63,6 +64,7 @@ impl Desk {
             SiteNews::Recounted { jobs, restored } => {
                 return self.take_recount(name, &jobs, restored);
             }
+            SiteNews::Recalled => return self.finish_recall(name),
             SiteNews::View(view) => site.known.view = Some((now, *view)),
             SiteNews::Event { number, event } => {
                 let (Ok(link), Some(cursor)) = (&site.link, &mut site.cursor) else { return };

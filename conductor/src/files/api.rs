@@ -32,7 +32,8 @@ struct Ran {
     remote: Remote,
     step: Option<StepName>,
     subjob: SubjobName,
-    results: Option<(Tree, Moment)>,
+    /// With their signed receipt.
+    results: Option<(Tree, String, Moment)>,
     has_ended: bool,
 }
 
@@ -67,8 +68,8 @@ impl FileApi for Conductor {
 
     async fn results(&self, caller: &Peer, job: &str) -> Result<Vec<PartOutputs>, ApiError> {
         let outputs = |Ran { remote, step, subjob, results, .. }| {
-            let (tree, kept_until) = results?;
-            Some(PartOutputs { origin: remote.origin, step, subjob, tree, kept_until })
+            let (tree, receipt, kept_until) = results?;
+            Some(PartOutputs { origin: remote.origin, step, subjob, tree, receipt, kept_until })
         };
         Ok(self.parts_of(caller, job).await?.into_iter().filter_map(outputs).collect())
     }
@@ -163,7 +164,8 @@ impl Conductor {
                         remote: self.remote(caller, origin),
                         step: record.kin.as_ref().and_then(|kin| kin.step.clone()),
                         subjob,
-                        results: results.map(|it| (it.receipt.tree.clone(), it.kept_until)),
+                        results: results
+                            .map(|it| (it.receipt.tree.clone(), it.signed.clone(), it.kept_until)),
                         has_ended,
                     });
                 }
@@ -230,7 +232,7 @@ impl Ran {
 
     async fn manifest(&self) -> FileResult<Option<Manifest>> {
         match &self.results {
-            Some((tree, until)) if *until > Moment::now() => {
+            Some((tree, _, until)) if *until > Moment::now() => {
                 Manifest::read(tree, &self.remote).await.map(Some)
             }
             _ => Ok(None),

@@ -106,7 +106,8 @@ impl MailConfig {
             (Some(_), Some(_)) if self.tls == Tls::None => refuse("a password needs `tls`"),
             (Some(user), Some(file)) => match std::fs::read_to_string(file) {
                 Ok(text) => {
-                    let password = text.lines().next().unwrap_or_default();
+                    let password =
+                        text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default();
                     Ok(Some(Credentials::new(user.clone(), password.into())))
                 }
                 Err(error) => refuse(&format!("cannot read {}: {error}", file.display())),

@@ -77,7 +77,12 @@ impl Conductor {
         changes: &mut Vec<Change>,
     ) -> Result<bool, StoreError> {
         let children: Vec<JobRecord> = self.store.children(&job.ticket).await?;
-        if children.iter().any(|child| !child.job.is_settled()) {
+        // Only the record leads to the outputs.
+        let results =
+            children.iter().flat_map(JobRecord::results).chain(job.results().map(|it| it.1));
+        let kept_until = results.map(|it| it.kept_until).max();
+        if children.iter().any(|child| !child.job.is_settled()) || kept_until > Some(Moment::now())
+        {
             return Ok(false);
         }
         for position in (0..*printed).step_by(CHUNKS_PER_COMMIT).skip(1) {

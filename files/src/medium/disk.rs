@@ -40,13 +40,16 @@ impl Medium for Disk {
 
     fn list(&self, directory: &Path) -> io::Result<Vec<Item>> {
         let item = |entry: fs::DirEntry| {
-            let metadata = entry.metadata().ok()?;
-            let file = metadata.is_file().then_some((metadata.len(), metadata.modified().ok()?));
-            Some(Item { name: entry.file_name().into_string().ok()?, file })
+            let metadata = match fs::metadata(entry.path()) {
+                Err(swept) if swept.kind() == ErrorKind::NotFound => return Ok(None),
+                metadata => metadata?,
+            };
+            let file = metadata.is_file().then_some((metadata.len(), metadata.modified()?));
+            Ok(entry.file_name().into_string().ok().map(|name| Item { name, file }))
         };
         match fs::read_dir(directory) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(vec![]),
-            entries => entries?.filter_map(|entry| entry.map(item).transpose()).collect(),
+            entries => entries?.filter_map(|entry| entry.and_then(item).transpose()).collect(),
         }
     }
 

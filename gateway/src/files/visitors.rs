@@ -9,6 +9,8 @@ use downbeat_files::errands::{ToSite, Wish};
 use downbeat_files::{Answerer, Ferry, FileError, FileResult};
 use downbeat_schemas::{PlacementId, Subject};
 use downbeat_store::StoreError;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, select};
 
 use super::{Placed, Porter};
 use crate::worker::PartName;
@@ -20,9 +22,15 @@ const AT_ONCE: usize = 12;
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
 
 impl FerryHost for Porter {
-    fn take_ferry(self: Arc<Self>, caller: Subject, stream: Box<dyn Duplex>) {
+    fn take_ferry(
+        self: Arc<Self>,
+        caller: Subject,
+        stream: Box<dyn Duplex>,
+        lapse: BoxFuture<'static, ()>,
+    ) {
         let visitor = Arc::new(Visitor { porter: self.clone(), subject: caller.clone() });
         let (ferry, at_work) = Ferry::open::<ToSite>(stream, visitor, AT_ONCE);
+        let at_work = select(Box::pin(at_work), lapse).map(drop);
         if !self.is_conductor(&caller) {
             return drop(tokio::spawn(at_work));
         }

@@ -37,6 +37,7 @@ impl Site {
         self.remember_results(&round);
         self.store_parts(&mut round)?;
         self.store_unused_tasks(&mut round);
+        super::recount::remember_tasks(&mut round)?;
         self.bill_ended_parts(&mut round);
         self.store_reports(&mut round)?;
         self.around.oversight.audit.write(&round.audit);
@@ -147,7 +148,7 @@ impl Site {
                         .and_modify(|entry| drop(entry.agents.remove(&node)));
                 }
             }
-            Action::Report { .. } | Action::Unused { .. } => {}
+            Action::Report { .. } | Action::Attempted(_) | Action::Unused { .. } => {}
         }
     }
 }

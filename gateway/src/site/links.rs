@@ -145,6 +145,11 @@ impl SiteHandle {
                     super::recount::answer(&self.around, &conductor, jobs, link.sender()).await?;
                     continue;
                 }
+                ToSite::Recall { after } => {
+                    let (around, link) = (self.around.clone(), link.sender().clone());
+                    tokio::spawn(super::recount::recall(around, conductor, after, link));
+                    continue;
+                }
                 ToSite::Acknowledge { sequence } => Input::Acknowledged { conductor, sequence },
                 ToSite::Instruction { placement, instruction } => {
                     let now = Moment::now();

@@ -17,7 +17,8 @@ fn example(language: &str) -> &'static str {
 fn a_gridmap_follows_its_file() {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("grid-mapfile");
-    fs::write(&path, format!("\u{feff}{}", example("grid-mapfile").replace('\n', "\r\n"))).unwrap();
+    let text = example("grid-mapfile").replacen('\n', "\r", 1).replace('\n', "\r\n");
+    fs::write(&path, format!("\u{feff}{text}")).unwrap();
     let gridmap = Gridmap::open(&path).unwrap();
     let member = |subject, groups: &[&str]| {
         let groups: Vec<_> = groups.iter().map(|it| it.to_string()).collect();

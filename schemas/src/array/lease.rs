@@ -54,6 +54,14 @@ pub struct Failure {
     pub outcome: Outcome,
 }
 
+/// How one attempt of these tasks has ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempted {
+    pub attempt: u32,
+    pub tasks: Tasks,
+    pub outcome: Outcome,
+}
+
 impl Tally {
     /// Bounds the runs of tasks in a tally or a lease, so that a message stays small.
     pub const MOST_RUNS: usize = 4096;

@@ -12,7 +12,7 @@ mod tasks;
 use std::str::FromStr;
 
 pub use indices::{BadIndices, Indices};
-pub use lease::{Allocation, Failure, Lease, Tally};
+pub use lease::{Allocation, Attempted, Failure, Lease, Tally};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use table::{BadTable, Layout, Table};

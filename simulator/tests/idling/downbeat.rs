@@ -247,6 +247,7 @@ impl<'a> Downbeat<'a> {
                 Action::Tell { .. }
                 | Action::PollSoon
                 | Action::Chore(_)
+                | Action::Attempted(_)
                 | Action::Unused { .. } => {}
                 Action::Call(call) => self.call(id, call, grid),
             }

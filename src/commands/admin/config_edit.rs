@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
+use downbeat_api::without_passwords;
 use miette::{Result, miette};
 use toml_edit::visit_mut::{VisitMut, visit_table_mut};
 use toml_edit::{Array, DocumentMut, Item, RawString, Table, TableLike, Value};
@@ -36,8 +37,9 @@ impl Draft {
         };
         let name = given.display();
         let (original, path, _lock) = read().map_err(|why| miette!("cannot read {name}: {why}"))?;
-        let document = original.replace("\r\n", "\n").parse();
-        let document = document.map_err(|why| miette!("{name}: {why}"))?;
+        let document = original.replace("\r\n", "\n").parse::<DocumentMut>();
+        let document =
+            document.map_err(|why| miette!("{name}: {}", without_passwords(&why.to_string())))?;
         Ok(Self { path, original, document, _lock })
     }
 

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use downbeat_api::{Client, GATEKEEPER_PORT, HostCredential, ServerUrl};
+use downbeat_api::{Client, GATEKEEPER_PORT, HostCredential, ServerUrl, without_passwords};
 use downbeat_identity::{Credential, Trust};
 use miette::{Result, miette};
 use serde::Deserialize;
@@ -27,8 +27,8 @@ pub async fn connect(config: &Path) -> Result<Client> {
     let (name, directory) = (config.display(), config.parent().unwrap_or(config));
     let text =
         std::fs::read_to_string(config).map_err(|why| miette!("cannot read {name}: {why}"))?;
-    let Whereabouts { listen, certificate, key, trust } =
-        toml::from_str(&text).map_err(|why| miette!("{name}: {why}"))?;
+    let Whereabouts { listen, certificate, key, trust } = toml::from_str(&text)
+        .map_err(|why| miette!("{name}: {}", without_passwords(&why.to_string())))?;
     let host =
         Credential::load(&directory.join(certificate), &directory.join(key)).map_err(failure)?;
     let trust = Arc::new(Trust::open(&directory.join(trust)).map_err(failure)?);

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::Path;
 
 use downbeat_api::admin::Filter;
-use downbeat_api::{Addresses, Client, Reloadable, ServerUrl};
+use downbeat_api::{Addresses, Client, Reloadable, ServerUrl, without_passwords};
 use downbeat_identity::same_subject;
 use downbeat_schemas::{SiteName, Subject};
 use miette::{Result, bail, ensure, miette};
@@ -154,7 +154,8 @@ fn is(subject: &Subject) -> impl Fn(&str) -> bool {
 }
 
 fn checked<Config: Reloadable>(draft: &Draft) -> Result<Config> {
-    let config = toml::from_str::<Config>(&draft.text()).map_err(|why| why.to_string());
+    let config =
+        toml::from_str::<Config>(&draft.text()).map_err(|why| without_passwords(&why.to_string()));
     config
         .and_then(|config| config.vet().map(|()| config))
         .map_err(|why| miette!("{draft} is left as it was, since it would not work: {why}"))

@@ -57,3 +57,42 @@ fn what_is_over_a_quota_is_refused_by_name() {
     job.fails(&["output `large` is over the quota of 100KiB"]);
     assert_says(job.command(&["get"]).text(), "fetched small");
 }
+
+#[test]
+fn an_output_that_does_not_fit_costs_no_other_and_outlasts_the_scratch_quota() {
+    let grid = with_rules("results.quota = '100KiB'\nscratch.quota = '20KiB'\ncache.keep = '1s'");
+    let make = "head -c 60K /dev/urandom > large; echo > small";
+    let job = json!({"command": make, "outputs": ["large", "small"]});
+    grid.user.submit(job.clone()).succeeds();
+    let crowded = grid.user.submit(job);
+    crowded.fails(&["output `large` cannot be kept", "stays at the site"]);
+    assert_says(crowded.command(&["get"]).text(), "fetched small");
+
+    let later = grid.user.submit(json!({"command": make}));
+    later.succeeds();
+    eventually("a sweep has passed", || !held(&grid, "north").contains(&later.id));
+    assert_eq!(grid.user.downbeat(&["cat", &crowded.id, "large"]).exits(0).len(), 60 << 10);
+}
+
+#[test]
+fn what_there_is_of_an_optional_output_comes_whole_or_is_named() {
+    let grid = with_rules("");
+    let outputs = json!([{"from": "*.txt", "optional": true}]);
+    let harmless =
+        "echo > good.txt; ln -s /etc/passwd link.txt; ln -s gone dangling.txt; mkfifo pipe.txt";
+    let latin = r#"echo > good.txt; echo > "$(printf 'caf\351.txt')""#;
+    for array in [json!(null), json!("1-1")] {
+        let job = |command| {
+            grid.user.submit(json!({"command": command, "outputs": outputs, "array": array}))
+        };
+        let (whole, partial) = (job(harmless), job(latin));
+        whole.succeeds();
+        assert_says(whole.command(&["get"]).text(), "fetched good.txt (");
+        partial.fails(&["lacks `caf\u{fffd}.txt`, which has a name that is not UTF-8"]);
+        assert_says(partial.command(&["get"]).text(), "good.txt");
+        let jobs = grid["north"].directory.join("state/jobs");
+        let find =
+            format!("LC_ALL=C find {}/{}.* -name 'caf*' | wc -l", jobs.display(), partial.id);
+        assert_eq!(grid.user.sh(&find).text(), "1\n");
+    }
+}

@@ -63,6 +63,18 @@ fn wait_writes_only_the_outputs_that_it_signed() {
 }
 
 #[test]
+fn get_takes_only_outputs_that_a_trusted_site_has_signed_for() {
+    let mut grid = one_site();
+    let job = grid.user.submit(json!({"command": "echo made > out", "outputs": "out"}));
+    job.succeeds();
+    grid.revoke(&grid["north"].credential());
+    job.command(&["get"]).is_refused("their site's signature cannot be checked");
+    assert!(!grid.user.home.join("out").exists());
+    job.command(&["get", "--unverified"]).exits(0);
+    assert_eq!(grid.user.read("out"), "made\n");
+}
+
+#[test]
 fn only_an_allowed_site_says_what_an_earlier_step_made() {
     let mut grid = one_site();
     grid.kill(BROKER);

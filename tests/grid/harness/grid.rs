@@ -301,6 +301,13 @@ impl Grid {
         User { proxy_file, ..self.user.clone() }
     }
 
+    /// The authority's certificate.
+    pub fn ca_file(&self) -> PathBuf {
+        let mut files =
+            fs::read_dir(&self.user.trust_directory).unwrap().map(|it| it.unwrap().path());
+        files.find(|file| file.extension().is_some_and(|it| it == "0")).unwrap()
+    }
+
     /// Publishes a new CRL.
     pub fn revoke(&mut self, credential: &Credential) {
         self.authority.revoke(credential);

@@ -168,3 +168,25 @@ fn a_ban_outlives_a_restart_and_stops_running_jobs_only_if_asked() {
         admin(&grid, server, &["ban", Grid::subject(server).as_str()]).is_refused("yourself");
     }
 }
+
+#[test]
+fn an_array_leaves_a_drained_site_after_the_tasks_that_run_there() {
+    let grid = Grid::of(["north", "south"].map(|name| Site::fork(name, 1)));
+    for server in [BROKER, "north"] {
+        let (ran, gate) = (grid.trace(), grid.gate());
+        let command = format!("{}; {}", ran.note("$DOWNBEAT_SITE"), gate.wait());
+        let array = grid.user.submit(json!({"command": command, "array": "1-20"}));
+        ran.reaches(2);
+        admin(&grid, server, &["drain", "north"]).text();
+        eventually("the broker knows", || {
+            grid.user.downbeat(&["sites"]).text().contains("drained")
+        });
+        gate.open();
+        array.succeeds();
+        assert_eq!(ran.lines().iter().filter(|site| *site == "north").count(), 1);
+        admin(&grid, server, &["resume", "north"]).text();
+        eventually("the broker knows", || {
+            !grid.user.downbeat(&["sites"]).text().contains("drained")
+        });
+    }
+}

@@ -44,3 +44,17 @@ fn a_reload_turns_shells_off() {
     reload_with(&grid, "north", "shells = { allow = false }");
     grid.sites_until(|site| site.view.as_ref().is_some_and(|view| view.refuses_shells));
 }
+
+#[test]
+fn a_running_job_keeps_its_outputs_when_the_site_changes_what_it_offers() {
+    let grid = Grid::of([Site::fork("north", 1).with("attributes.disk = 'fast'")]);
+    let gate = grid.gate();
+    let command = format!("{}; echo > out", gate.wait());
+    let job = json!({"command": command, "outputs": "out", "attributes": {"disk": "fast"}, "project": "old"});
+    let job = grid.user.submit(job);
+    job.reaches(downbeat_schemas::JobState::Running);
+    grid["north"].edit_config(|old| old.replace("'fast'", "'slow'"));
+    reload_with(&grid, "north", "charge = [{subject = '*', projects = ['new']}]");
+    gate.open();
+    job.succeeds();
+}

@@ -35,3 +35,24 @@ fn a_record_goes_only_once_it_is_old_and_its_signature_has_expired() {
     assert_eq!(grid["north"].log().matches("forgot old parts parts=1").count(), 1);
     assert_says(grid.user.downbeat(&["usage", "--json"]).text().replace(' ', ""), "\"attempts\":2");
 }
+
+#[test]
+fn a_record_stays_for_as_long_as_its_outputs() {
+    let mut grid = Grid::of([Site::fork("north", 2)]);
+    grid.reconfigure(BROKER, |old| format!("retention = '1s'\n{old}"));
+    let client = block_on(grid.user.connect()).unwrap();
+    let jobs = [json!({"command": "echo > out", "outputs": "out"}), json!({"command": "true"})];
+    let expires = Moment::now() + Span::from_secs(20);
+    let [with_outputs, without] = jobs.map(|job| {
+        let mandate =
+            downbeat_schemas::Mandate { expires, ..crate::harness::mandate(job, &["north"]) };
+        block_on(
+            client.submit(&downbeat_identity::sign(&mandate, &grid.user.credential()).unwrap()),
+        )
+        .unwrap();
+        grid.user.job(mandate.job.as_str())
+    });
+    eventually("one is forgotten", || grid[BROKER].log().contains("forgot old jobs"));
+    without.command(&["status"]).is_refused("you have no job");
+    assert_says(with_outputs.command(&["get"]).text(), "fetched out");
+}

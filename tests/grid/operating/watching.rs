@@ -61,6 +61,18 @@ fn metrics_count_jobs_and_name_no_user_or_command() {
 }
 
 #[test]
+fn a_site_whose_batch_system_does_not_answer_is_healthy_but_not_ready() {
+    let mut grid = Grid::of([Site::fork("north", 1)]);
+    grid["north"].edit_config(|old| {
+        old.replace("adapter = 'fork'\ncores = 1", "adapter = 'slurm'\nbin = 'missing'")
+    });
+    grid.restart("north");
+    let user = grid.user.at(&grid["north"]);
+    eventually("it is not ready", || user.ask("GET /readyz", &[]).status == 503);
+    assert_eq!(user.ask("GET /healthz", &[]).status, 200);
+}
+
+#[test]
 fn the_audit_log_ties_identity_account_and_batch_id_together() {
     let grid = Grid::of([Site::fork("north", 1)]);
     let job = grid.user.submit(json!({"command": "id -un"}));

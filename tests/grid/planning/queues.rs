@@ -56,7 +56,7 @@ fn an_admin_switches_policy_with_jobs_waiting_and_the_switch_lasts() {
         (grid.user_with(&grid.certify("Admin")), grid.occupy(&grid.user, "north", 1));
     let wide = grid.user.submit(json!({"command": "true", "count": 2}));
     let narrow = grid.user.submit(json!({"command": "true", "walltime": "1m"}));
-    grid.user.downbeat(&["policy", "easy"]).is_refused("not among this broker's `admins`");
+    grid.user.downbeat(&["policy", "easy"]).is_refused("not among this server's `admins`");
     admin.downbeat(&["policy", "lottery"]).is_refused("is not a policy");
     admin.downbeat(&["policy", "easy", "--queue", "gpu"]).is_refused("no queue named");
     assert_eq!(narrow.status().state, JobState::Waiting);

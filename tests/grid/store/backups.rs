@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use downbeat_schemas::JobState;
+use downbeat_schemas::{JobState, SubjobState};
 use serde_json::json;
 
 use super::{assert_input_survives, held_with_input, store};
@@ -76,7 +76,7 @@ fn a_backup_under_load_restores_holds_jobs_and_runs_none_again() {
 }
 
 #[test]
-fn a_restored_workflow_goes_on_from_where_its_sites_are_and_an_array_that_ran_is_lost() {
+fn a_restored_workflow_goes_on_from_where_its_sites_are_and_an_array_that_has_ended_is_done() {
     let mut grid = Grid::of([Site::fork("north", 3), Site::fork("south", 3)]);
     let (ran, first, third) = (grid.trace(), grid.gate(), grid.gate());
     let workflow = grid.user.submit(json!({"steps": [
@@ -98,9 +98,141 @@ fn a_restored_workflow_goes_on_from_where_its_sites_are_and_an_array_that_ran_is
     workflow.reaches(JobState::Running);
     third.open();
     workflow.succeeds();
-    assert_says(array.reaches(JobState::Lost).reason.unwrap(), "restored from a backup");
+    assert_eq!(array.succeeds().array.unwrap().done, 2);
     eventually("the agents are gone", || grid.processes("agent").is_empty());
     assert_eq!(ran.sorted(), ["1", "2", "a", "b", "c", "d"]);
+}
+
+#[test]
+fn a_restored_array_keeps_what_its_tasks_have_done_and_runs_the_rest() {
+    let mut grid = Grid::of([Site::fork("north", 2)]);
+    let (ran, gate) = (grid.trace(), grid.gate());
+    let (note, wait) = (ran.note("$DOWNBEAT_TASK"), gate.wait());
+    let command = format!("{note}; {wait}; test $DOWNBEAT_TASK != 3 && echo > out-$DOWNBEAT_TASK");
+    let array =
+        grid.user.submit(json!({"command": command, "array": "1-9", "outputs": "out-{task}"}));
+    ran.reaches(2);
+    back_up(&grid, BROKER);
+    gate.admit(3);
+    ran.reaches(5);
+
+    lose_and_restore(&mut grid, BROKER);
+    grid.start(BROKER);
+    eventually("it waits for its tasks", || {
+        array.status().reason.is_some_and(|it| it.contains("tasks that are running"))
+    });
+    gate.open();
+    array.fails(&["1 of 9 tasks failed; task 3: exited with code 1"]);
+    assert_eq!(ran.sorted().concat(), "123456789");
+    let got = grid.user.sh(&format!("downbeat get {} --to got >&2; cd got; echo out-*", array.id));
+    assert_eq!(got.text(), "out-1 out-2 out-4 out-5 out-6 out-7 out-8 out-9\n");
+}
+
+#[test]
+fn jobs_that_were_submitted_after_the_backup_are_taken_back_from_their_sites() {
+    let mut grid = Grid::of([Site::fork("north", 3), Site::fork("south", 3)]);
+    grid.user.submit(json!({"command": "true"})).succeeds();
+    back_up(&grid, BROKER);
+    let (ran, gate, never) = (grid.trace(), grid.gate(), grid.gate());
+    let submit = |job| grid.user.submit(job);
+    let done = submit(json!({"command": ran.note("done") + "; echo made > out", "outputs": "out"}));
+    let array = submit(
+        json!({"command": ran.note("task") + "; echo > made", "array": "1-3", "outputs": "made"}),
+    );
+    done.succeeds();
+    array.succeeds();
+    let command = format!("{}; {}", ran.note("pair"), gate.wait());
+    let pair =
+        submit(json!({"command": command, "subjobs": [{"site": "north"}, {"site": "south"}]}));
+    let workflow = submit(json!({"steps": [{"name": "a", "command": never.wait()}]}));
+    let cancelled = submit(json!({"command": ran.note("cancelled"), "hold_barrier": true}));
+    pair.reaches(JobState::Running);
+    workflow.reaches(JobState::Running);
+    cancelled.parts_reach([SubjobState::Ready]);
+    cancelled.command(&["cancel"]).exits(0);
+
+    lose_and_restore(&mut grid, BROKER);
+    grid.start(BROKER);
+    eventually("they are back", || {
+        grid.user.downbeat(&["status", "--json"]).json().as_array().unwrap().len() == 5
+    });
+    pair.reaches(JobState::Running);
+    gate.open();
+    for job in [&pair, &done, &array] {
+        job.succeeds();
+    }
+    grid.user
+        .sh(&format!(
+            "downbeat get {}; downbeat get {}; cat out task-1/made task-3/made",
+            done.id, array.id
+        ))
+        .exits(0);
+    eventually("its owner is to decide", || {
+        let status = cancelled.status();
+        status.state == JobState::Held && !status.reason.is_some_and(|it| it.contains("waits for"))
+    });
+    eventually("the workflow is stopped", || grid.processes("agent").is_empty());
+    let audit = fs::read_to_string(grid[BROKER].directory.join("state/audit.log")).unwrap();
+    assert!(audit.lines().any(|it| it.contains("abandoned") && it.contains(&workflow.id)));
+    assert_eq!(ran.sorted(), ["done", "pair", "pair", "task", "task", "task"]);
+}
+
+#[test]
+fn a_backup_is_private_and_whole_or_is_refused() {
+    let mut grid = Grid::of([Site::fork("north", 1)]);
+    let job = held_with_input(&mut grid, "kept");
+    back_up(&grid, BROKER);
+    assert_eq!(grid.user.sh("stat -c %a backup").text(), "700\n");
+    grid.kill(BROKER);
+    fs::remove_dir_all(grid[BROKER].directory.join("state")).unwrap();
+    let restore = store(&grid, BROKER, "restore backup");
+    grid.user.sh(&format!("mv backup/files aside; {restore}")).is_refused("has lost its `files`");
+    grid.user.sh(&format!("mv aside backup/files; {restore}")).exits(0);
+    assert_says(
+        fs::read_to_string(grid[BROKER].directory.join("state/audit.log")).unwrap(),
+        &job.id,
+    );
+
+    // To name the place where they are moves nothing.
+    grid.reconfigure(BROKER, |config| config + "[store]\nfiles = 'state/files'\n");
+    grid.user.sh(&store(&grid, BROKER, "move")).is_refused("nothing to move");
+    let file = grid[BROKER].config_file();
+    fs::write(&file, fs::read_to_string(&file).unwrap().replace("state/files", "shared")).unwrap();
+    grid.user.sh(&store(&grid, BROKER, "move")).is_refused("stop it first");
+    grid.user.sh(&store(&grid, BROKER, "backup other")).is_refused("is that mounted?");
+    eventually("it is held by its owner alone", || {
+        job.status().reason.is_none_or(|it| !it.contains("restored"))
+    });
+    assert_input_survives(&job, "kept");
+}
+
+#[test]
+fn no_message_quotes_a_password() {
+    let grid = Grid::empty();
+    let url = "postgres://grid:hunter2@db.example.org/grid";
+    for config in [
+        format!("[store]\ndatabase = '{url}'\nfils = 'x'"),
+        format!("store = '{url}'"),
+        format!("[store]\ndatabase = '{url}"),
+        "[store]\ndatabase = 'postgres://db/grid?password=hunter2".into(),
+    ] {
+        fs::write(
+            grid.user.home.join("broker.toml"),
+            format!("listen = '127.0.0.1:1'\nstate = 'state'\n{config}\n"),
+        )
+        .unwrap();
+        for command in [
+            "broker",
+            "store backup backup",
+            "admin status",
+            "admin add-site north --subject /CN=north",
+            "doctor",
+        ] {
+            let refused = grid.user.sh(&format!("downbeat {command} --config broker.toml"));
+            let said = String::from_utf8_lossy(refused.exits(1)).into_owned() + &refused.stderr();
+            assert!(!said.contains("hunter2"), "{said}");
+        }
+    }
 }
 
 #[test]

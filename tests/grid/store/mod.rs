@@ -2,9 +2,11 @@
 
 mod backups;
 mod brokers;
+mod manual;
 #[path = "../../../store/tests/store/databases/postgres.rs"]
 mod postgres;
 mod s3;
+mod tls;
 
 use serde_json::json;
 

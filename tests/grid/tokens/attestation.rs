@@ -53,6 +53,24 @@ fn the_server_renews_its_signature_while_a_job_waits() {
 }
 
 #[test]
+fn the_server_renews_its_word_for_a_group_only_while_the_user_shows_it() {
+    let provider = Provider::start();
+    let mut grid = Grid::of([Site::fork("north", 1)]);
+    let table = provider.table().replace("[tokens]", "[tokens]\nattestation_life = '2s'");
+    grid.add_tables(BROKER, &table);
+    let member = Calls::new(&grid.user, &provider.token(json!({"wlcg.groups": ["/cms/higgs"]})));
+    done(member.post("/v1/jobs?id=patient-job", "{command: 'true', start_after: +1h}"));
+    // Like the token's expiry, this leaves the server with no proof.
+    grid.restart(BROKER);
+    let job = grid.user.job("patient-job");
+    eventually("a renewal is refused", || grid[BROKER].log().contains("has not shown /cms/higgs"));
+    let last = job.status().revision;
+    let member = Calls::new(&grid.user, &provider.token(json!({"wlcg.groups": ["/cms/higgs"]})));
+    done(member.get("/v1/caller"));
+    eventually("it is renewed", || job.status().revision > last);
+}
+
+#[test]
 fn a_site_takes_only_its_own_word_unless_it_lists_others() {
     let provider = Provider::start();
     let mut grid = grid_with(&provider, "");

@@ -1,6 +1,7 @@
 //! Steps that run one after another.
 
 mod files;
+mod prying;
 mod recorded;
 mod simulated;
 mod trust;

@@ -38,7 +38,19 @@ fn the_grant_waits_for_every_probe_of_this_membership() {
 fn a_blocked_path_is_an_error() {
     let mut scene = probing();
     scene.report(0, Report::Probed { membership: 1, failure: Some("no route to south".into()) });
+    scene.report(1, probed(1));
     assert!(scene.verdict().1.starts_with("at north: no route to south"));
+}
+
+#[test]
+fn a_peer_that_has_died_is_not_taken_for_a_blocked_path() {
+    let mut scene = probing();
+    let refused = Report::Probed { membership: 1, failure: Some("connection refused".into()) };
+    assert_eq!(scene.report(0, refused), []);
+    assert_eq!(scene.job.state(), JobState::Queued);
+    let outcome = Outcome::NodeFailure { detail: "it is down".into() };
+    scene.report(1, Report::Ended(Ending { outcome, ran: false }));
+    assert!(scene.job.wants_placing());
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Takes a part's outputs from where its processes left them. One that fails spoils no other.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
 use std::fs;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
@@ -9,18 +9,20 @@ use std::time::Duration;
 use async_trait::async_trait;
 use downbeat_files::web::{Web, below_destination};
 use downbeat_files::{
-    FileError, FileResult, Found, Kind, Piece, Shelf, Sink, at_site, blocking, pack, survey,
+    FileError, FileResult, Found, Kind, Piece, Shelf, Sink, Survey, at_site, blocking, pack, survey,
 };
 use downbeat_schemas::files::{Digest, FilePath, InputFile, Location, OutputFile, Tree};
 use downbeat_schemas::{Moment, Span, Subject, Subjob};
-use nix::unistd::{AccessFlags, access};
+use tokio::task::spawn_blocking;
 
-use super::scratch::Staged;
+use super::scratch::{self, Staged};
 use super::{AccountFiles, Gathered, Kept, Warrant};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// Failures that are spelt out.
 const NAMED: usize = 5;
+/// When outputs do not fit, one in so many is left out of the next try.
+const LEFT_OUT_AT_ONCE: usize = 8;
 
 /// What there is of one declared output.
 struct Sighting {
@@ -33,46 +35,90 @@ impl Sighting {
     fn is_missing(&self) -> bool {
         self.found.is_empty() && self.fault.is_none() && !self.output.optional
     }
+
+    fn bytes(&self) -> u64 {
+        self.found.iter().fold(0, |sum, it| sum.saturating_add(it.bytes()))
+    }
 }
 
 impl AccountFiles {
+    /// Unless all is safe elsewhere in the end, the scratch directory is spared the quota.
     pub(super) async fn gather(&self, warrant: &Warrant, succeeded: bool) -> FileResult<Gathered> {
+        let gathered = self.take_outputs(warrant, succeeded).await;
+        if !matches!(gathered, Ok((_, true))) {
+            let directory = self.directory(&warrant.name);
+            let _ = spawn_blocking(move || scratch::spare(directory.path())).await;
+        }
+        gathered.map(|(gathered, _)| gathered)
+    }
+
+    /// Also says whether nothing was left behind.
+    async fn take_outputs(
+        &self,
+        warrant: &Warrant,
+        succeeded: bool,
+    ) -> FileResult<(Gathered, bool)> {
         let admitted = self.admit(warrant)?;
         let (subjob, quota) = (&admitted.subjob, self.worker.config.files.results.quota);
-        let (mut kept, mut sizes, mut faults) = (vec![], BTreeMap::new(), vec![]);
+        let (mut wanted, mut faults, mut missing) = (vec![], vec![], 0);
         let mut room = quota.bytes();
-        for sighting in self.look_patiently(warrant, subjob, succeeded).await? {
-            let (is_missing, Sighting { output, found, mut fault }) =
-                (sighting.is_missing(), sighting);
+        for mut sighting in self.look_patiently(warrant, subjob, succeeded).await? {
+            let (is_missing, bytes) = (sighting.is_missing(), sighting.bytes());
+            let (mut fault, Sighting { output, found, .. }) = (sighting.fault.take(), &sighting);
             // What a failed job wrote must not replace anything. It is kept to be looked at.
             if succeeded && output.to.is_some() && fault.is_none() && !found.is_empty() {
-                match self.deliver(subjob, &output, &found).await {
+                match self.deliver(subjob, output, found).await {
                     Ok(()) => continue,
                     Err(why) => fault = Some(format!("could not be delivered: {why}")),
                 }
             }
-            let bytes = found.iter().fold(0u64, |sum, it| sum.saturating_add(it.bytes()));
             if is_missing {
-                fault = Some("is missing".into());
+                (fault, missing) = (Some("is missing".into()), missing + 1);
             } else if bytes > room {
                 fault = Some(format!("is over the quota of {quota} for results"));
-            } else if !found.is_empty() {
-                room -= bytes;
-                sizes.insert(output.from.clone(), bytes);
-                kept.extend(found);
             }
             faults.extend(fault.map(|fault| format!("output `{}` {fault}", output.from)));
-        }
-        let more = faults.len().saturating_sub(NAMED);
-        faults.truncate(NAMED);
-        faults.extend((more > 0).then(|| format!("and so on for {more} more")));
-        let failure = (!faults.is_empty()).then(|| faults.join("; "));
-        if kept.is_empty() {
-            return Ok(Gathered { kept: None, failure });
+            if !found.is_empty() && bytes <= room {
+                room -= bytes;
+                wanted.push(sighting);
+            }
         }
         let _turn = self.turn(quota.bytes() - room).await;
-        let tree = self.keep(warrant, &admitted.owner, kept).await?;
-        Ok(Gathered { kept: Some(Kept { tree, sizes }), failure })
+        let kept = self.keep_what_fits(warrant, &admitted.owner, wanted, &mut faults).await?;
+        let (is_all, more) = (faults.len() == missing, faults.len().saturating_sub(NAMED));
+        faults.truncate(NAMED);
+        faults.extend((more > 0).then(|| format!("and so on for {more} more")));
+        faults.extend((!is_all).then(|| "what was not taken stays at the site".into()));
+        let failure = (!faults.is_empty()).then(|| faults.join("; "));
+        Ok((Gathered { kept, failure }, is_all))
+    }
+
+    /// Other jobs' results, or a full disk, may leave room for only some. The largest go without.
+    async fn keep_what_fits(
+        &self,
+        warrant: &Warrant,
+        owner: &Subject,
+        mut wanted: Vec<Sighting>,
+        faults: &mut Vec<String>,
+    ) -> FileResult<Option<Kept>> {
+        wanted.sort_by_cached_key(|it| Reverse(it.bytes()));
+        while !wanted.is_empty() {
+            let found = wanted.iter().flat_map(|it| &it.found).cloned().collect();
+            match self.keep(warrant, owner, found).await {
+                Ok(tree) => {
+                    let sizes = wanted.iter().map(|it| (it.output.from.clone(), it.bytes()));
+                    return Ok(Some(Kept { tree, sizes: sizes.collect() }));
+                }
+                Err(later @ FileError::Retry(_)) => return Err(later),
+                Err(why) => {
+                    let left_out = wanted.drain(..wanted.len().div_ceil(LEFT_OUT_AT_ONCE));
+                    let fault =
+                        |it: Sighting| format!("output `{}` cannot be kept: {why}", it.output.from);
+                    faults.extend(left_out.map(fault));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// What a node wrote can take a while to show on a shared file system.
@@ -152,25 +198,19 @@ impl AccountFiles {
 
 /// A pattern leaves out the inputs that are as they came.
 fn look(root: &Path, output: OutputFile, staged: &Staged, links: &[FilePath]) -> Sighting {
-    let (mut found, mut unfit) = match survey(root, Some(&output.from)) {
-        Ok(survey) => (survey.found, survey.unfit),
-        Err(FileError::Missing(_)) => (vec![], vec![]),
+    let mut survey = match survey(root, Some(&output.from)) {
+        Ok(survey) => survey,
+        Err(FileError::Missing(_)) => Survey::default(),
         Err(why) => {
             return Sighting { output, found: vec![], fault: Some(format!("fails: {why}")) };
         }
     };
     if output.from.is_pattern() {
-        found.retain(|file| !staged.is_untouched(file));
-        unfit.retain(|(path, _)| !links.iter().any(|link| link.as_str() == path));
+        survey.found.retain(|file| !staged.is_untouched(file));
+        survey.unfit.retain(|it| !links.iter().any(|link| link.as_str() == it.path));
     }
-    let unreadable = found.extract_if(.., |it| access(&it.source, AccessFlags::R_OK).is_err());
-    unfit.extend(unreadable.map(|file| (file.path.to_string(), "cannot be read".into())));
-    let fault = unfit.into_iter().next().map(|(path, why)| match path == output.from.as_str() {
-        true => why,
-        false => format!("lacks `{path}`, which {why}"),
-    });
-    let fault = fault.filter(|_| !output.optional);
-    Sighting { output, found, fault }
+    let survey = survey.without_unreadable();
+    Sighting { fault: survey.fault(&output, &output.from), output, found: survey.found }
 }
 
 /// Nobody sees half a file under its name.

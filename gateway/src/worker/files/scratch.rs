@@ -18,6 +18,10 @@ use walkdir::WalkDir;
 /// In a job's directory from the first input on, so that no sweep takes it for a finished one's.
 pub(super) const STAGED_FILE: &str = "staged.json";
 
+/// Beside a scratch directory that has the only copy of some output. It is a directory, since our
+/// own files there are removed when the part ends.
+const SPARED: &str = "has-outputs";
+
 /// Tells inputs that a job has left alone from files that it wrote.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Staged {
@@ -79,6 +83,13 @@ pub(super) fn read(root: &Path, path: &FilePath, offset: u64, length: u64) -> Fi
     read().map_err(FileError::cannot("read", path.as_ref()))
 }
 
+/// Keeps a scratch directory for all of its time, whatever the quota.
+pub(super) fn spare(directory: &Path) {
+    if fs::read_dir(directory.join(SCRATCH_DIRECTORY)).is_ok_and(|mut it| it.next().is_some()) {
+        let _ = fs::create_dir(directory.join(SPARED));
+    }
+}
+
 /// What cannot be removed now is left to a later sweep.
 pub(super) fn discard(directory: &Path) {
     let scratch = directory.join(SCRATCH_DIRECTORY);
@@ -92,6 +103,7 @@ pub(super) fn discard(directory: &Path) {
         let _ = fs::remove_dir_all(&scratch);
     }
     let _ = fs::remove_file(directory.join(STAGED_FILE));
+    let _ = fs::remove_dir(directory.join(SPARED));
     let _ = fs::remove_dir(directory);
 }
 
@@ -107,6 +119,9 @@ pub(super) fn sweep(jobs: &Path, quota: Size, keep: Span) {
     let mut used = 0;
     for (since, directory) in finished.into_iter().rev() {
         let is_old = since.elapsed().is_ok_and(|age| age > keep.duration());
+        if !is_old && directory.join(SPARED).exists() {
+            continue;
+        }
         let files = || {
             WalkDir::new(&directory)
                 .into_iter()

@@ -1,7 +1,8 @@
 //! A PostgreSQL server of a test's own, on loopback. `pg_config` says where its programs are.
 
+use std::fs::{self, Permissions};
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -36,6 +37,28 @@ impl Postgres {
 
     pub fn url(&self) -> String {
         format!("postgres://downbeat@127.0.0.1:{}/postgres", self.port)
+    }
+
+    /// From now on it takes only TLS, with this certificate and key, and only this password.
+    #[allow(dead_code, reason = "only the broker's tests need it")]
+    pub fn secure(&self, credential: &[u8], password: &str) {
+        let sql = format!("--command=ALTER ROLE downbeat PASSWORD '{password}'");
+        assert!(self.run("psql", &[&sql, &self.url()]));
+        self.crash();
+        let (data, owner) = (self.home.path().join("data"), self.home.path().metadata().unwrap());
+        let settings = "ssl = on\nssl_cert_file = 'host.pem'\nssl_key_file = 'host.pem'\n";
+        let access = "hostssl all all 127.0.0.1/32 scram-sha-256\n";
+        for (name, bytes) in [
+            ("host.pem", credential),
+            ("postgresql.auto.conf", settings.as_bytes()),
+            ("pg_hba.conf", access.as_bytes()),
+        ] {
+            let file = data.join(name);
+            fs::write(&file, bytes).unwrap();
+            fs::set_permissions(&file, Permissions::from_mode(0o600)).unwrap();
+            chown(&file, Some(owner.uid()), Some(owner.gid())).unwrap();
+        }
+        self.start();
     }
 
     /// Returns once it takes connections.

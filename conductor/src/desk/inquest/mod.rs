@@ -1,13 +1,16 @@
 //! After a restore from a backup, unfinished jobs are held until their sites have said what became
 //! of them. Any of them may have run since the backup was taken.
 
+mod arrays;
+mod orphans;
+
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use downbeat_api::ApiError;
 use downbeat_coalloc::job::{Action, Event, Heard, Order, Testimony};
 use downbeat_schemas::link::{Instruction, Report, ToSite, Trace};
 use downbeat_schemas::{
-    Blob, Control, JobId, JobState, Moment, Output, SiteName, StepName, Stream, Subject, Ticket,
+    Blob, Control, JobId, Moment, Output, SiteName, StepName, Stream, Subject, Ticket,
 };
 use downbeat_store::{Change, RESTORED, StoreError};
 
@@ -23,6 +26,8 @@ pub(super) struct Inquest {
     open: HashMap<Name, Doubt>,
     /// Reports that came meanwhile.
     deferred: HashMap<Ticket, Vec<Heard>>,
+    /// The sites that have yet to hand back the jobs that were submitted after this moment.
+    unrecalled: HashMap<SiteName, Moment>,
 }
 
 /// About a job that a user submitted, with its children.
@@ -31,6 +36,16 @@ struct Doubt {
     tickets: Vec<Ticket>,
     awaited: BTreeSet<SiteName>,
     traces: Vec<Testimony>,
+    /// It was submitted after the backup.
+    is_orphan: bool,
+}
+
+impl Doubt {
+    /// How their tasks have ended is known only when they have.
+    fn running_allocations(&self) -> impl Iterator<Item = &Testimony> {
+        let allocations = self.traces.iter().filter(|(_, it)| it.allocation.is_some());
+        allocations.filter(|(_, it)| it.is_used && it.ended.is_none())
+    }
 }
 
 impl Desk {
@@ -39,22 +54,15 @@ impl Desk {
         let is_restored = !self.store.notes::<()>(RESTORED).await?.is_empty();
         let done = Change::NoteRemoved { topic: RESTORED, name: RESTORED.into() };
         self.round.changes.extend(is_restored.then_some(done));
+        self.load_unrecalled(is_restored).await?;
         Ok(is_restored)
     }
 
     /// When all jobs have been loaded.
     pub(super) fn open_inquest(&mut self) {
-        for (ticket, entry) in self.jobs.iter().filter(|(_, it)| it.record.job.is_in_doubt()) {
-            let (job, whole) = (&entry.record.job, &entry.signed.description);
-            let doubt = self.inquest.open.entry((job.owner.clone(), job.id.clone())).or_default();
-            let may_run_at = |site: &&SiteName| {
-                let mut shapes = whole.steps.iter().map(|step| &step.description).chain([whole]);
-                shapes.any(|it| it.subjobs.iter().any(|subjob| it.allows(subjob, site)))
-            };
-            let sites = entry.signed.sites.keys().filter(may_run_at).chain(job.sites());
-            doubt.awaited.extend(sites.filter(|it| self.sites.contains_key(*it)).cloned());
-            doubt.tickets.push(ticket.clone());
-            self.round.changed_jobs.insert(ticket.clone());
+        let in_doubt = self.jobs.iter().filter(|(_, it)| it.record.job.is_in_doubt());
+        for ticket in in_doubt.map(|(ticket, _)| ticket.clone()).collect::<Vec<_>>() {
+            self.open_case(ticket);
         }
         let unasked = self.inquest.open.iter().filter(|(_, doubt)| doubt.awaited.is_empty());
         for name in unasked.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
@@ -62,22 +70,52 @@ impl Desk {
         }
     }
 
+    fn open_case(&mut self, ticket: Ticket) {
+        let Some(entry) = self.jobs.get(&ticket) else { return };
+        let (job, whole) = (&entry.record.job, &entry.signed.description);
+        let doubt = self.inquest.open.entry((job.owner.clone(), job.id.clone())).or_default();
+        let may_run_at = |site: &&SiteName| {
+            let mut shapes = whole.steps.iter().map(|step| &step.description).chain([whole]);
+            shapes.any(|it| it.subjobs.iter().any(|subjob| it.allows(subjob, site)))
+        };
+        let sites = entry.signed.sites.keys().filter(may_run_at).chain(job.sites());
+        doubt.awaited.extend(sites.filter(|it| self.sites.contains_key(*it)).cloned());
+        doubt.tickets.push(ticket.clone());
+        self.round.changed_jobs.insert(ticket);
+    }
+
+    /// For a site whose link has come up.
     pub(super) fn question(&mut self, site: &SiteName) {
-        let Some(Ok(link)) = self.sites.get(site).map(|site| &site.link) else { return };
-        let mut names = vec![];
-        for (name, doubt) in self.inquest.open.iter_mut().filter(|it| it.1.awaited.contains(site)) {
+        let awaited = self.inquest.open.iter().filter(|(_, doubt)| doubt.awaited.contains(site));
+        self.ask_about(site, &awaited.map(|(name, _)| name.clone()).collect::<Vec<_>>());
+        if let Some(&after) = self.inquest.unrecalled.get(site) {
+            self.say_to(site, ToSite::Recall { after });
+        }
+    }
+
+    fn ask_about(&mut self, site: &SiteName, names: &[Name]) {
+        for name in names {
+            let Some(doubt) = self.inquest.open.get_mut(name) else { continue };
             doubt.traces.retain(|(witness, _)| witness != site);
-            names.push(name.clone());
+            doubt.awaited.insert(site.clone());
         }
         for jobs in names.chunks(JOBS_PER_QUESTION) {
-            link.sender.send(ToSite::Recount { jobs: jobs.into() });
+            self.say_to(site, ToSite::Recount { jobs: jobs.into() });
+        }
+    }
+
+    fn say_to(&self, site: &SiteName, message: ToSite) {
+        if let Some(Ok(link)) = self.sites.get(site).map(|site| &site.link) {
+            link.sender.send(message);
         }
     }
 
     pub(super) fn take_trace(&mut self, site: &SiteName, trace: Trace) {
         let doubt = self.inquest.open.get_mut(&(trace.owner.clone(), trace.job.clone()));
-        if let Some(doubt) = doubt.filter(|it| it.awaited.contains(site)) {
-            doubt.traces.push((site.clone(), trace));
+        let Some(doubt) = doubt.filter(|it| it.awaited.contains(site)) else { return };
+        match doubt.traces.iter_mut().rfind(|(witness, _)| witness == site) {
+            Some((_, last)) if last.placement == trace.placement => last.tasks.extend(trace.tasks),
+            _ => doubt.traces.push((site.clone(), trace)),
         }
     }
 
@@ -94,24 +132,27 @@ impl Desk {
             let has_run = doubt.traces.iter().any(|(_, trace)| trace.is_used);
             let is_vouched_for = root.is_none_or(|root| {
                 restored < Some(root.record.job.submitted)
-                    || (has_run && !root.signed.description.is_workflow())
+                    || (has_run && !root.signed.description.delegates())
             });
-            if is_vouched_for && doubt.awaited.remove(site) && doubt.awaited.is_empty() {
+            let is_last = is_vouched_for && doubt.awaited.remove(site) && doubt.awaited.is_empty();
+            if is_last && (root.is_none() || doubt.running_allocations().next().is_none()) {
                 self.close_case(name);
             }
         }
     }
 
-    /// Gives the report back, unless it has to wait. An unknown ticket may be that of a step which
-    /// was begun after the backup.
+    /// Gives the report back, unless it has to wait. An unknown ticket may be that of a job, a step
+    /// or an allocation which was begun after the backup.
     pub(super) fn defer(&mut self, ticket: &Ticket, heard: Heard) -> Option<Heard> {
-        if self.inquest.open.is_empty()
+        let Inquest { open, unrecalled, .. } = &self.inquest;
+        if (open.is_empty() && !unrecalled.contains_key(&heard.site))
             || self.jobs.get(ticket).is_some_and(|it| !it.record.job.is_in_doubt())
         {
             return Some(heard);
         }
-        match heard.report {
-            Report::Output(output) => self.print_if_known(ticket, output),
+        match &heard.report {
+            Report::Output(output) => self.print_if_known(ticket, output.clone()),
+            Report::Tally(tally) => self.give_node_back(ticket, &heard, tally),
             Report::Started | Report::Used(_) | Report::Results(_) | Report::Ended(_) => {
                 self.inquest.deferred.entry(ticket.clone()).or_default().push(heard);
             }
@@ -124,11 +165,16 @@ impl Desk {
         let job = Some(&self.jobs.get(ticket)?.record.job).filter(|job| job.is_in_doubt())?;
         let doubt = self.inquest.open.get(&(job.owner.clone(), job.id.clone()))?;
         let sites: Vec<&str> = doubt.awaited.iter().map(SiteName::as_str).collect();
-        Some(format!(
-            "the server was restored from a backup, and waits for {} to say whether the job has \
-             run since; `downbeat release` goes on without that, and may run it again",
-            sites.join(", ")
-        ))
+        Some(match sites.is_empty() {
+            true => "the server was restored from a backup, and goes on when the tasks that are \
+                     running have ended; `downbeat release` stops those, and goes on now"
+                .into(),
+            false => format!(
+                "the server was restored from a backup, and waits for {} to say whether the job \
+                 has run since; `downbeat release` goes on without that, and may run it again",
+                sites.join(", ")
+            ),
+        })
     }
 
     /// Its owner may end the doubt about a job, by releasing or cancelling it, and do nothing else.
@@ -148,15 +194,25 @@ impl Desk {
     }
 
     fn close_case(&mut self, name: &Name) {
-        let Some(Doubt { tickets, mut traces, .. }) = self.inquest.open.remove(name) else {
+        let Some(Doubt { tickets, mut traces, is_orphan, .. }) = self.inquest.open.remove(name)
+        else {
             return;
         };
         for ticket in &tickets {
-            self.catch_up(ticket, &traces);
+            // An array sees to its own allocations.
+            if self.jobs.get(ticket).is_some_and(|it| it.record.job.is_in_doubt()) {
+                self.catch_up(ticket, &traces);
+            }
+        }
+        let Some(root) = self.tickets.get(name).cloned() else {
+            return self.stop_strays(traces.iter());
+        };
+        if is_orphan && !traces.iter().any(|(_, it)| it.is_used) {
+            // It may have been cancelled, and only its owner knows.
+            self.control(&root, Control::Hold);
         }
         traces.retain(|(_, it)| !tickets.contains(&it.placement.ticket));
         self.stop_strays(traces.iter().filter(|(_, it)| !it.is_used));
-        let Some(root) = self.tickets.get(name).cloned() else { return };
         let Some((workflow, signed, _)) = self.workflow(&root) else { return };
         let steps = signed.description.steps.iter().enumerate();
         let ahead = steps.filter(|(step, _)| !workflow.has_done(*step)).map(|(_, it)| &it.name);
@@ -198,14 +254,18 @@ impl Desk {
         let has_run = of_step().any(|(_, it)| it.is_used);
         let (is_array, is_parent) =
             (entry.signed.description.array.is_some(), entry.family.is_some());
+        let is_allocation = entry.record.kin.as_ref().is_some_and(|kin| kin.description.is_some());
+        let before = entry.record.job.state();
         let actions = entry.record.job.catch_up(&own, Moment::now());
+        self.note_change(ticket, before);
         self.changed(ticket, actions);
         if is_array && has_run {
-            self.forfeit_array(ticket);
-            self.stop_strays(of_step());
-        } else if is_parent {
+            self.recount_array(ticket, &of_step().cloned().collect::<Vec<_>>());
+        }
+        if is_parent {
             self.rouse(ticket);
-        } else if has_run {
+        }
+        if has_run && (is_array || !(is_parent || is_allocation)) {
             let data = Blob(GAP.into());
             self.print_if_known(ticket, Output { rank: 0, stream: Stream::Stderr, data });
         }
@@ -216,17 +276,6 @@ impl Desk {
             self.jobs.get(ticket)?.record.job.sites().cloned().collect();
         sites.into_iter().for_each(|site| self.step(ticket, Event::LinkUp(site)));
         Some(())
-    }
-
-    /// Sites know which tasks they were given, but not how each ended.
-    fn forfeit_array(&mut self, array: &Ticket) {
-        for child in self.children_of(array) {
-            self.catch_up(&child, &[]);
-            self.control(&child, Control::Cancel);
-        }
-        let reason = "the server was restored from a backup, and cannot tell which tasks ran since";
-        let (state, reason) = (JobState::Lost, Some(reason.into()));
-        self.step(array, Event::Concluded { state, reason, exit_code: None });
     }
 
     fn print_if_known(&mut self, ticket: &Ticket, output: Output) {
