@@ -6,7 +6,7 @@ set -euo pipefail
 here=$(dirname "$(readlink -f "$0")")
 cd "$here/../.."
 suite() {
-    cargo test -p downbeat-site-adapters --test conformance \
+    cargo test --workspace --test conformance \
         --config "target.'cfg(unix)'.runner=['$here/as-griduser.sh']" \
         -- --ignored --test-threads=64 "$@"
 }
