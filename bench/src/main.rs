@@ -25,7 +25,7 @@ const INTERRUPTED: u8 = 130;
 struct Options {
     /// Without any, all are run
     names: Vec<Benchmark>,
-    /// The binary to measure [default: the one beside this program]
+    /// The binary to measure [default: the one that was built with this program]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
     /// Few samples and small sizes, to try the benchmarks themselves
@@ -42,8 +42,8 @@ impl Options {
     }
 
     fn binary(&self) -> Result<PathBuf> {
-        let beside = std::env::current_exe()?.with_file_name("downbeat");
-        let path = self.binary.as_ref().unwrap_or(&beside);
+        let built = std::env::current_exe()?.with_file_name("../downbeat");
+        let path = self.binary.as_ref().unwrap_or(&built);
         Ok(path.canonicalize().map_err(|error| format!("{}: {error}", path.display()))?)
     }
 }
