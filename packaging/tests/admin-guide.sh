@@ -24,7 +24,7 @@ copy_machine() {
     chmod 1777 "$root/tmp"
     rm -rf "$root"/{etc/grid-security,etc/downbeat,var/lib/downbeat}
     mkdir -p "$root"/run/{test,systemd/system}
-    cp "$0" "$checkout/.ci/batch/slurm.sh" "$packages"/*.deb "$root/run/test"
+    cp "$0" "$checkout"/.ci/batch/{common,slurm}.sh "$packages"/*.deb "$root/run/test"
     sed -n '/^```sh$/,/^```$/{/^```/!p}' "$checkout/docs/admin.md" >"$root/run/test/guide.sh"
     install "$checkout/packaging/tests/systemctl.sh" "$root/usr/bin/systemctl"
     exec env -i PATH=/usr/sbin:/usr/bin chroot "$root" /run/test/admin-guide.sh --follow

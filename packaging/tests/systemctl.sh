@@ -1,6 +1,6 @@
 #!/bin/bash
 # Stands in for systemctl where no systemd runs. It starts a unit's own ExecStart= as its User=,
-# with no environment, and as for Type=exec does not wait for it. It applies no sandbox settings.
+# with no environment, and as for a simple service does not wait for it. It applies no sandbox settings.
 set -euo pipefail
 
 setting() { sed -n "s/^$2=//p" "/etc/systemd/system/$1.service"; }
