@@ -2,7 +2,8 @@
 # Runs every command of docs/admin.md, with the .deb in DIR, in front of real Slurm. Run as root.
 #   admin-guide.sh DIR
 # It all happens in a throw-away copy of this machine, with its own network and processes and
-# without the checkout. systemctl.sh stands in for systemd; nothing else is faked.
+# without the checkout. systemctl.sh stands in for systemd; nothing else is faked. Slurm must be
+# installed, as `.ci/batch/slurm.sh start` leaves it.
 set -euo pipefail
 # The names that the guide uses, and the account of the admin who follows it.
 gate=gate.example.org broker=broker.example.org admin=gridadmin
