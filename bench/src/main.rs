@@ -34,6 +34,8 @@ struct Options {
     /// Print a line of JSON for each benchmark
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    campaign: benchmarks::Campaign,
 }
 
 impl Options {

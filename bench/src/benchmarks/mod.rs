@@ -3,6 +3,7 @@
 mod array;
 mod backlog;
 mod commands;
+mod faults;
 mod files;
 mod gram;
 mod history;
@@ -19,6 +20,7 @@ mod throughput;
 mod usage;
 
 use clap::ValueEnum;
+pub use faults::Campaign;
 
 use crate::report::Report;
 use crate::{Options, Result};
@@ -42,6 +44,7 @@ pub enum Benchmark {
     Live,
     Usage,
     Planner,
+    Faults,
 }
 
 impl Benchmark {
@@ -68,6 +71,7 @@ impl Benchmark {
             Self::Live => live::run(options, report).await,
             Self::Usage => usage::run(options, report).await,
             Self::Planner => planner::run(report).await,
+            Self::Faults => faults::run(options, report).await,
         }
     }
 }

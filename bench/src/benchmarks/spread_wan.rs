@@ -6,13 +6,11 @@ use downbeat_schemas::Moment;
 use serde_json::json;
 
 use crate::report::{Goal, Report};
-use crate::rig::{Grid, Site, Stamp};
+use crate::rig::{Grid, Site, Stamp, faked_clock};
 use crate::{Options, Result};
 
 /// Sites take these in turn: milliseconds each way, and seconds ahead of the broker's clock.
 const PLACES: [(u64, i64); 3] = [(5, 7), (25, -15), (50, 15)];
-/// The loader expands `$LIB`.
-const FAKETIME: &str = "/usr/$LIB/faketime/libfaketimeMT.so.1";
 
 pub async fn run(options: &Options, report: &mut Report) -> Result {
     for (sites, full, quick) in [(3, 100, 5), (8, 15, 2), (32, 10, 1)] {
@@ -40,16 +38,9 @@ async fn spreads(options: &Options, sites: usize, count: usize) -> Result<[Vec<f
 }
 
 fn far_site(name: &str, delay: u64, skew: i64) -> Site {
-    let environment = vec![
-        ("LD_PRELOAD", FAKETIME.into()),
-        ("FAKETIME", format!("{skew:+}")),
-        ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
-        ("NO_FAKE_STAT", "1".into()),
-    ];
-    // Agents start with a clean environment, but a real one has its machine's clock.
-    let exports = environment.iter().map(|(name, value)| format!("export {name}='{value}';"));
+    let (environment, prologue) = faked_clock([("FAKETIME", format!("{skew:+}"))]);
     let mut site = Site::fork(name, 2);
-    site.batch += &format!("prologue = {:?}", String::from_iter(exports));
+    site.batch += &format!("prologue = {prologue:?}");
     Site { environment, delay: Some(Duration::from_millis(delay)), ..site }
 }
 

@@ -16,7 +16,7 @@ use super::user::Login;
 use super::{Sandbox, User, free_ports, output};
 use crate::{Options, Result};
 
-const BROKER: &str = "broker";
+pub const BROKER: &str = "broker";
 const DAY: Span = Span::from_hours(24);
 
 #[derive(Default)]
@@ -46,12 +46,16 @@ impl Site {
 pub struct Grid {
     /// The broker has a batch system that outlasts the sandbox, so its jobs must be withdrawn.
     pub uses_shared_system: bool,
+    pub broker_environment: Vec<(&'static str, String)>,
+    /// Top-level keys of the broker's configuration.
+    pub broker_keys: String,
     program: PathBuf,
     authority: Authority,
     servers: BTreeMap<String, Server>,
     /// The broker's list of sites.
     listed: String,
-    relays: Vec<Relay>,
+    /// Of the sites that have a `delay`, in their order.
+    pub relays: Vec<Relay>,
     pub sandbox: Sandbox,
 }
 
@@ -66,7 +70,18 @@ impl Grid {
         let authority = Authority::create(&subject("Authority").parse()?)?;
         authority.install(&sandbox.path("certificates"))?;
         let (servers, listed, relays, uses_shared_system) = Default::default();
-        Ok(Self { uses_shared_system, program, authority, servers, listed, relays, sandbox })
+        let (broker_environment, broker_keys) = Default::default();
+        Ok(Self {
+            uses_shared_system,
+            broker_environment,
+            broker_keys,
+            program,
+            authority,
+            servers,
+            listed,
+            relays,
+            sandbox,
+        })
     }
 
     /// Starts these sites and then the broker, and gives its first user.
@@ -75,8 +90,8 @@ impl Grid {
             self.add_site(site).await?;
         }
         let mut broker = Command::new(&self.program);
-        broker.arg("broker");
-        self.start(BROKER, broker, &self.listed.clone()).await?;
+        broker.arg("broker").envs(self.broker_environment.clone());
+        self.start(BROKER, broker, &format!("{}\n{}", self.broker_keys, self.listed)).await?;
         self.user(0, BROKER).await
     }
 
@@ -162,7 +177,7 @@ impl Grid {
     /// Gives the server's port.
     async fn start(&mut self, name: &str, mut command: Command, config: &str) -> Result<u16> {
         let (home, port, now) = (self.sandbox.path(name), free_ports(1)?, Moment::now());
-        fs::create_dir(&home)?;
+        fs::create_dir_all(&home)?;
         let subject = subject(name).parse()?;
         let host = self.authority.issue_host(&subject, &["127.0.0.1"], now - DAY, now + DAY)?;
         host.save(&home.join("host.pem"))?;

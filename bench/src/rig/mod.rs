@@ -1,6 +1,7 @@
 //! What the benchmarks are built from: a grid, its peers, and the instruments.
 
 mod arc;
+mod clock;
 mod gram5;
 mod grid;
 mod history;
@@ -15,10 +16,12 @@ mod timing;
 mod user;
 
 pub use arc::ArcCe;
+pub use clock::faked_clock;
 pub use gram5::Gram5;
-pub use grid::{Grid, Site};
+pub use grid::{BROKER, Grid, Site};
 pub use history::add_history;
-pub use processes::{Memory, highest_peak, output};
+pub use processes::{Memory, family, field, highest_peak, output};
+pub use relay::Relay;
 pub use sandbox::{Sandbox, checkout, free_ports};
 pub use stamp::{Lifetime, Stamp, monotonic};
 pub use tab::Tab;

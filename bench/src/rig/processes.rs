@@ -27,14 +27,14 @@ pub async fn output(command: &mut Command) -> Result<String> {
 }
 
 /// The first word after `name` in a file such as `/proc/PID/status`.
-fn field(pid: Pid, file: &str, name: &str) -> Option<String> {
+pub fn field(pid: Pid, file: &str, name: &str) -> Option<String> {
     let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
     let rest = text.lines().find_map(|line| line.strip_prefix(name))?;
     rest.split_whitespace().next().map(Into::into)
 }
 
 /// It, and all its descendants.
-pub(super) fn family(head: Pid) -> Vec<Pid> {
+pub fn family(head: Pid) -> Vec<Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|it| it.file_name().to_str()?.parse().ok()).map(Pid::from_raw);
     let parent = |pid| Some(Pid::from_raw(field(pid, "status", "PPid:")?.parse().ok()?));

@@ -44,7 +44,7 @@ impl Sandbox {
 
     /// Makes a local account, and gives its name. Needs root.
     pub async fn account(&mut self) -> Result<String> {
-        let name = format!("dbbench{}-{}", std::process::id(), self.accounts.len());
+        let name = format!("dbbench{:08x}", u32::from_be_bytes(downbeat_identity::random()));
         self.accounts.push(name.clone());
         let mut useradd = Command::new("/usr/sbin/useradd");
         useradd.args(["--create-home", "--user-group", "--base-dir"]).arg(self.directory.path());

@@ -40,10 +40,21 @@ impl Server {
         self.await_listening().await
     }
 
+    /// Starts it again if it has ended, as a service manager would, and waits for nothing.
+    pub fn revive(&mut self) -> Result {
+        if self.child.try_wait()?.is_some() {
+            self.child = self.command.spawn()?;
+        }
+        Ok(())
+    }
+
+    pub fn pid(&self) -> Result<Pid> {
+        Ok(Pid::from_raw(self.child.id().ok_or("the server has died")?.try_into()?))
+    }
+
     /// Of it and all that it has started.
     pub fn memory(&self) -> Result<Memory> {
-        let pid = self.child.id().ok_or("the server has died")?;
-        Memory::of(&processes::family(Pid::from_raw(pid.try_into()?)))
+        Memory::of(&processes::family(self.pid()?))
     }
 
     async fn await_listening(&mut self) -> Result {
