@@ -174,7 +174,7 @@ impl From<FileError> for ApiError {
         match error {
             FileError::Missing(why) => Self::NotFound(why),
             FileError::Refused(why) => Self::Invalid(why),
-            FileError::Retry(why) => Self::Retry(why),
+            FileError::Retry(why) | FileError::Full(why) => Self::Retry(why),
         }
     }
 }

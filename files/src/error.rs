@@ -14,6 +14,9 @@ pub enum FileError {
     Refused(String),
     #[error("{0}")]
     Retry(String),
+    /// The disk is, which may pass.
+    #[error("{0}")]
+    Full(String),
 }
 
 pub type FileResult<T> = Result<T, FileError>;
@@ -25,6 +28,7 @@ impl FileError {
             let text = format!("cannot {verb} {}: {error}", path.display());
             match error.kind() {
                 io::ErrorKind::NotFound => Self::Missing(text),
+                io::ErrorKind::StorageFull => Self::Full(text),
                 _ => Self::Refused(text),
             }
         }

@@ -38,10 +38,19 @@ impl Accounts {
     }
 
     pub fn of(&self, user: &Subject, groups: &[String]) -> Result<String, Refusal> {
-        match self.mapping(user, groups)? {
+        let mapping = self.mapping(user, groups)?;
+        // Half of an account's name may be another's. Asked second, this covers what was just read.
+        if self.gridmap.as_ref().is_some_and(Gridmap::may_be_cut) {
+            return Err(Refusal::Doubt("the grid-mapfile is being written".into()));
+        }
+        match mapping {
             Mapping::Account(name) => self.for_jobs(&name),
             Mapping::Pool(pool) => self.for_jobs(&self.leased(&pool, user)?),
         }
+    }
+
+    pub fn is_changing(&self) -> bool {
+        self.gridmap.as_ref().is_some_and(Gridmap::is_changing)
     }
 
     fn mapping(&self, user: &Subject, groups: &[String]) -> Result<Mapping, Refusal> {
@@ -55,14 +64,19 @@ impl Accounts {
 
     pub fn check_unlocked(&self, name: &str) -> Result<(), Refusal> {
         let account = Account::for_jobs(name, &self.rules);
-        account.and_then(|it| it.check_unlocked(self.launcher.as_deref())).map_err(Refusal::Account)
+        account.and_then(|it| it.check_shell()).map_err(Refusal::Account)?;
+        // Without a line to the launcher, only the shell can be seen.
+        let Some(launcher) = &self.launcher else { return Ok(()) };
+        launcher.request_lock_check(name).map_err(Refusal::Doubt)?.map_err(Refusal::Account)
     }
 
     fn leased(&self, pool: &str, user: &Subject) -> Result<String, Refusal> {
         let lease = Lease::new(pool, user);
         let found = match (self.pools.find(&lease), &self.launcher) {
             (Ok(None), Some(launcher)) => {
-                launcher.request_lease(&lease).and_then(|()| self.pools.find(&lease))
+                let silent = |why| Refusal::Doubt(format!("the launcher does not answer: {why}"));
+                launcher.request_lease(&lease).map_err(silent)?;
+                self.pools.find(&lease)
             }
             (found, _) => found,
         };

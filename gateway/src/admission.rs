@@ -60,6 +60,9 @@ pub(crate) struct Admitted {
 pub(crate) enum Refusal {
     #[error(transparent)]
     Identity(#[from] Rejection),
+    /// No refusal yet: asking again soon will tell.
+    #[error("{0}")]
+    Doubt(String),
     #[error(transparent)]
     Unmet(#[from] Unmet),
     #[error("this site does not consent to {0}")]
@@ -96,6 +99,7 @@ impl From<Refusal> for Outcome {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Identity(rejection) if rejection.is_lapse() => Self::SignatureLapsed,
+            Refusal::Doubt(detail) => Self::SiteFailure { detail },
             refusal => Self::Refused { detail: refusal.to_string() },
         }
     }
@@ -210,6 +214,25 @@ impl Gate {
 
     /// Expiry is judged as of `arrived`, and everything else as of now.
     pub fn admit(
+        &self,
+        sender: &Subject,
+        placement: &Placement,
+        arrived: Moment,
+    ) -> Result<Admitted, Refusal> {
+        self.judge(sender, placement, arrived).map_err(|refusal| self.weigh(refusal))
+    }
+
+    /// What is missing from a file that has only just changed may be on its way there.
+    fn weigh(&self, refusal: Refusal) -> Refusal {
+        let is_in_doubt = match (&refusal, &self.users) {
+            (Refusal::Identity(Rejection::Unmapped(_)), Users::Mapped(it)) => it.is_changing(),
+            (Refusal::Identity(rejection), _) => self.trust.may_yet_mend(rejection),
+            _ => false,
+        };
+        if is_in_doubt { Refusal::Doubt(refusal.to_string()) } else { refusal }
+    }
+
+    fn judge(
         &self,
         sender: &Subject,
         placement: &Placement,

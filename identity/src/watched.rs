@@ -14,6 +14,8 @@ use crate::digest::{Digest, sha256};
 const MAX_BYTES: u64 = 64 << 20;
 /// File times are coarse, so a file changed this recently may change again and keep its stamp.
 const SETTLING_SECS: u64 = 2;
+/// A file that changed this recently may be half written.
+const WRITING_SECS: u64 = 5;
 
 /// What is wrong with a grid-mapfile, a list of subjects or a file in the trust directory.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -103,6 +105,15 @@ impl<T: Parse> Watched<T> {
         }
     }
 
+    /// Without a look at the file.
+    pub fn last_read(&self) -> Option<Arc<T>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner).last_good.clone()
+    }
+
+    pub fn is_changing(&self) -> bool {
+        is_changing(&self.path)
+    }
+
     pub fn unreadable(&self, reason: impl ToString) -> ListError {
         ListError::Unreadable { path: self.path.clone(), reason: reason.to_string() }
     }
@@ -156,6 +167,12 @@ impl<T> State<T> {
         }
         self.fault = Some(fault);
     }
+}
+
+/// A file that is missing counts by its directory.
+pub fn is_changing(path: &Path) -> bool {
+    let stamp = path.ancestors().take(2).find_map(|it| Stamp::of(it).ok());
+    stamp.is_some_and(|it| Moment::now().secs().abs_diff(it.changed.0) < WRITING_SECS)
 }
 
 pub fn read_at_most(file: fs::File, limit: u64) -> io::Result<Vec<u8>> {

@@ -17,3 +17,4 @@ pub use adapter::{Adapter, ConfigError};
 pub use config::BatchConfig;
 pub use discovery::Installation;
 pub use fork::{ForkJob, ForkQueue};
+pub use script::not_started;

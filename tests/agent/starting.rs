@@ -165,7 +165,7 @@ async fn the_hold_covers_the_setup() {
 
 #[tokio::test]
 async fn a_stale_grant_or_a_stop_starts_nothing() {
-    let (past, future) = (Moment::now() - Span::from_secs(3), Moment::now() + Span::from_hours(1));
+    let (past, future) = (Moment::now() - Span::from_secs(3), Moment::now() + Span::from_secs(19));
     for (at, outcome) in [(past, Outcome::GrantTooLate), (future, Outcome::Stopped)] {
         let site = Site::program(&["touch", "../ran"]);
         let agent = site.agent();

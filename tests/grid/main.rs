@@ -19,6 +19,7 @@ mod failures;
 mod files;
 mod fork;
 mod formats;
+mod full_disk;
 mod gram;
 mod harness;
 mod http;

@@ -90,6 +90,34 @@ fn as_root_neither_user_can_see_read_or_cancel_the_others_job() {
 
 #[test]
 #[ignore = "needs root"]
+fn as_root_a_half_written_gridmap_costs_no_job_and_gives_no_other_account() {
+    let (grid, [(one, first), (_, second)]) = shared(Site::fork("north", 1));
+    let write_until_put_off = |half: &str| {
+        let times_put_off = || grid["north"].log().matches("put off").count();
+        let before = times_put_off();
+        eventually("the site waits for the rest", || {
+            fs::write(grid.directory.join("grid-mapfile"), half).unwrap();
+            times_put_off() > before
+        });
+        grid.map(&[(&one, &first)]);
+    };
+    // As if one account's name began with the other's.
+    let cut = format!("\"{}\" {second}", one.subject());
+    for half in ["", &cut] {
+        fs::write(grid.directory.join("grid-mapfile"), half).unwrap();
+        let job = one.submit(json!({"command": "id -un", "hold_barrier": true}));
+        write_until_put_off(half);
+        job.parts_reach([SubjobState::Ready]);
+        fs::write(grid.directory.join("grid-mapfile"), half).unwrap();
+        job.command(&["barrier", "release"]).exits(0);
+        write_until_put_off(half);
+        job.succeeds();
+        assert_eq!(job.logs().trim(), first);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn as_root_the_gridmap_counts_at_once_and_never_gives_a_system_account() {
     let (mut grid, [(one, first), (_, second)]) = shared(Site::fork("north", 1));
     let (system, ran) = (grid.account(&["--system"]), grid.trace());

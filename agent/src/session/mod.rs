@@ -25,7 +25,7 @@ use tokio::task::JoinSet;
 
 use crate::clock::Stopwatch;
 use crate::console::Console;
-use crate::journal::Journal;
+use crate::journal::{self, Journal};
 use crate::nodes::{Assignment, Launchers, Plan};
 use crate::paths::Beacon;
 use crate::pmi::Pmi;
@@ -41,6 +41,8 @@ use crate::uplink::Uplink;
 const MEMORY_INTERVAL: Span = Span::from_millis(200);
 /// Long enough for the other nodes to stop their processes and say so.
 const PATIENCE_WITH_LAUNCHERS: Span = Span::from_secs(10);
+/// With a full disk and no gatekeeper, only the agent knows how the job ended.
+const PATIENCE_WITH_FULL_DISK: Span = Span::from_minutes(30);
 
 pub struct Job {
     pub directory: PathBuf,
@@ -184,10 +186,12 @@ impl Session {
 
     /// Makes sure that the journal is on someone's disk.
     async fn hand_over(&mut self) {
-        if !self.uplink.deliver(self.journal.length()).await
-            && let Err(error) = self.journal.sync()
-        {
-            crate::complain(format_args!("cannot save the journal: {error}"));
+        let give_up = self.clock.now() + PATIENCE_WITH_FULL_DISK;
+        while !self.uplink.deliver(self.journal.length()).await {
+            let Err(error) = self.journal.sync() else { return };
+            if !journal::is_full(&error) || self.clock.now() > give_up {
+                return crate::complain(format_args!("cannot save the journal: {error}"));
+            }
         }
     }
 

@@ -15,6 +15,8 @@ use crate::system::family::KILL_PATIENCE;
 /// How long before the instant the start is handed to threads that can sleep precisely. From then
 /// on it cannot be called off.
 const UPBEAT: Span = Span::from_millis(20);
+/// No grant is given this far ahead. A clock was set on its way, and its instant is unknown.
+const LONGEST_LEAD: Span = Span::from_secs(20);
 /// From `TERM` to `KILL`.
 const GRACE_AFTER_FAILURE: Span = Span::from_millis(1500);
 const GRACE_WHEN_TOLD: Span = Span::from_secs(5);
@@ -169,6 +171,11 @@ impl Supervisor {
             (Event::Prepared, Phase::Preparing) => {
                 self.phase = Phase::CheckedIn;
                 vec![Action::CheckIn]
+            }
+            (Event::Granted(Grant { at: Some(at), .. }), Phase::CheckedIn)
+                if at > now + LONGEST_LEAD =>
+            {
+                self.stop(Outcome::GrantTooLate, GRACE_AFTER_FAILURE, now)
             }
             (Event::Granted(grant), Phase::CheckedIn) => {
                 self.phase = Phase::Granted(grant);

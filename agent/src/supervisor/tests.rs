@@ -6,6 +6,7 @@ use super::Action::{CheckIn, Kill, SignalDescendants, SignalRanks, Start};
 use super::*;
 
 const HOLD: Span = Span::from_secs(60);
+const LEAD: Span = Span::from_secs(1);
 const WALLTIME: Span = Span::from_secs(100);
 const TERMINATE: [Action; 1] = [Action::Terminate { sparing: None }];
 
@@ -98,10 +99,18 @@ fn the_hold_lapses_without_a_grant() {
 
 #[test]
 fn only_the_first_grant_counts_and_it_outlasts_the_hold() {
-    let (mut rig, first) = (Rig::checked_in(), grant(Some(Moment::EPOCH + HOLD * 2)));
+    let (mut rig, first) = (Rig::checked_in(), grant(Some(Moment::EPOCH + HOLD + LEAD)));
+    rig.1 = Moment::EPOCH + HOLD - LEAD;
     assert_eq!(rig.on(Event::Granted(first.clone())), []);
     assert_eq!(rig.on(Event::Granted(grant(None))), []);
-    assert_eq!(rig.wait(), (HOLD * 2 - UPBEAT, vec![Start(first)]));
+    assert_eq!(rig.wait(), (LEAD * 2 - UPBEAT, vec![Start(first)]));
+}
+
+#[test]
+fn an_instant_from_before_the_clock_was_set_back_is_not_waited_for() {
+    let mut rig = Rig::checked_in();
+    assert_eq!(rig.on(Event::Granted(grant(Some(Moment::from_secs(3600))))), TERMINATE);
+    assert_eq!(rig.on(Event::Deserted), end(Outcome::GrantTooLate, false, false));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The task behind a link: it moves frames, answers pings and keeps time.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use super::StillTrusted;
-use super::clock::Readings;
+use super::clock::{Readings, StepWatch};
 
 const PING_EVERY: Duration = Duration::from_secs(5);
 const SILENCE: Duration = Duration::from_secs(20);
@@ -60,7 +60,7 @@ impl Pump {
         let (timing, timings) = mpsc::channel(4);
         let writing = async {
             if let Err(error) = self.write(writer, to_write, timings).await {
-                if error.kind() == io::ErrorKind::PermissionDenied {
+                if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Interrupted) {
                     return Err(error);
                 }
                 // The peer's last words may still be on their way.
@@ -80,6 +80,10 @@ impl Pump {
         }
     }
 
+    fn watch_steps(&self) -> Option<StepWatch> {
+        self.remote.as_ref().map(|_| StepWatch::start())
+    }
+
     async fn read<In: DeserializeOwned>(
         &self,
         reader: impl AsyncRead + Unpin,
@@ -89,13 +93,14 @@ impl Pump {
         let largest = usize::try_from(self.largest.bytes()).unwrap_or(usize::MAX);
         let codec = LengthDelimitedCodec::builder().max_frame_length(largest).new_codec();
         let mut frames = FramedRead::new(reader, codec);
-        let mut opening_pings = 1..OPENING_PINGS;
+        let (mut opening_pings, mut steps) = (1..OPENING_PINGS, self.watch_steps());
         loop {
             let frame = match self.remote {
                 Some(_) => timeout(SILENCE, frames.next()).await?,
                 None => frames.next().await,
             };
             let Some(frame) = frame else { return Ok(()) };
+            steps.iter_mut().try_for_each(StepWatch::check)?;
             match serde_json::from_slice(&frame?)? {
                 Frame::Message(message) => drop(received.send(message).await),
                 Frame::Ping { sent } => drop(timing.try_send(Timing::Pong { sent })),
@@ -121,6 +126,7 @@ impl Pump {
         let mut pings = interval(PING_EVERY);
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
         pings.reset();
+        let mut steps = self.watch_steps();
         if self.remote.is_some() {
             frames.send(Timing::Ping.stamp()?).await?;
         }
@@ -130,7 +136,7 @@ impl Pump {
                 Some(timing) = timings.recv() => Some(timing.stamp()?),
                 _ = pings.tick(), if self.remote.is_some() => {
                     if self.remote.as_ref().is_some_and(|still_trusted| !still_trusted()) {
-                        return Err(io::ErrorKind::PermissionDenied.into());
+                        return Err(ErrorKind::PermissionDenied.into());
                     }
                     Some(Timing::Ping.stamp()?)
                 }
@@ -144,6 +150,7 @@ impl Pump {
                     None => return SinkExt::<Bytes>::close(&mut frames).await,
                 },
             };
+            steps.iter_mut().try_for_each(StepWatch::check)?;
             match frame {
                 Some(frame) if to_write.is_empty() => frames.send(frame).await?,
                 Some(frame) => frames.feed(frame).await?,

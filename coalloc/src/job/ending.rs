@@ -115,7 +115,9 @@ impl Job {
                     reason += &format!("; at {site}: {said}");
                 }
                 let exit_code = outcome.exit_code().filter(|code| *code != 0);
-                self.stop(Verdict { exit_code, ..Verdict::failed(reason) }, step);
+                let is_accident = matches!(outcome, SiteFailure { .. });
+                let sequel = if is_accident { Sequel::IfAttemptsRemain } else { Sequel::None };
+                self.stop(Verdict { exit_code, sequel, ..Verdict::failed(reason) }, step);
             }
             (Phase::Gathering, _) => {
                 (self.membership, self.not_before) = (self.membership + 1, None)

@@ -174,6 +174,7 @@ impl Job {
             Event::LinkDown(site) => job.parts_at(&site).for_each(Placed::lose_touch),
             Event::Silent(site) if job.can_go_on_without(&site) => job.give_up_on(&site, step),
             Event::Tick => job.tick(step),
+            Event::ClockSetBack => job.rewind(now),
             Event::Progressed { is_running, reason } if job.phase == Phase::Delegating => {
                 job.progress(is_running, reason, now)
             }
@@ -288,6 +289,20 @@ impl Job {
             _ => self.limit_idling(step),
         }
         self.lapsed |= self.has_unplaced_members() && self.terms.expires <= step.now;
+    }
+
+    /// Only the owner's times and a booked window stand. The others were merely pauses.
+    fn rewind(&mut self, now: Moment) {
+        let start = self.terms.placeable_from(now);
+        self.not_before = self.not_before.and(self.terms.start_after.filter(|it| *it > now));
+        self.idling = Idling::anew(&self.idling);
+        match &mut self.phase {
+            Phase::Stopping { patience, .. } => *patience = now.min(*patience),
+            Phase::Gathering if self.booking.is_none() => {
+                self.bring_parts_forward(start.unwrap_or(now))
+            }
+            _ => {}
+        }
     }
 
     fn hear(&mut self, heard: Heard, step: &mut Step) {

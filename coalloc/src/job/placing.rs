@@ -60,6 +60,14 @@ impl Job {
         }
     }
 
+    pub(super) fn bring_parts_forward(&mut self, latest: Moment) {
+        for part in self.members.iter_mut().filter_map(|member| member.part.as_mut()) {
+            if let Sending::Due(time) = &mut part.sending {
+                *time = latest.min(*time);
+            }
+        }
+    }
+
     pub(super) fn next_due(&self) -> Option<Moment> {
         let due =
             |part: &Placed| if let Sending::Due(time) = part.sending { Some(time) } else { None };

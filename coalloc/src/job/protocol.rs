@@ -17,6 +17,8 @@ pub enum Event {
     /// The site has been out of reach for too long to wait for.
     Silent(SiteName),
     Tick,
+    /// What waits for a time must not wait that much longer.
+    ClockSetBack,
     /// For a parent: whether any child runs, and why the others wait.
     Progressed {
         is_running: bool,

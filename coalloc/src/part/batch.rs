@@ -144,6 +144,14 @@ impl Batch {
         self.memory.retry_at
     }
 
+    pub fn rewind(&mut self, now: Moment) {
+        let Memory { retry_at, over, cancelled, watch_until, polled, .. } = &mut self.memory;
+        retry_at.take_if(|time| *time > now + LONGEST_RETRY);
+        let past = over.iter_mut().map(|over| &mut over.since).chain(cancelled).chain([polled]);
+        past.for_each(|time| *time = now.min(*time));
+        *watch_until = (now + CLOSE_WATCH).min(*watch_until);
+    }
+
     pub fn send_signal(&mut self, signal: Signal) {
         self.memory.signal = Some(signal);
     }
@@ -237,7 +245,9 @@ impl Part {
             Answer::Found(Ok(None)) if self.nodes.is_empty() => batch.stage = Stage::Intended,
             Answer::Found(Ok(None)) => {
                 batch.see_over(false, None, step.now);
-                batch.back_off(step.now);
+                if self.ended.is_none() {
+                    batch.back_off(step.now);
+                }
             }
             Answer::Acted(action, result) => self.take_acted(action, result, step),
             Answer::Collected { more: true, .. } => {}

@@ -167,6 +167,7 @@ impl Part {
 
     pub fn on(&mut self, event: Event, now: Moment, rules: Rules) -> Vec<Action> {
         let step = &mut Step { now, rules, actions: vec![] };
+        self.rewind(now);
         match event {
             Event::Woken => self.wake(step),
             Event::Turn if self.wants_turn() => self.batch.take_turn(),
@@ -197,6 +198,15 @@ impl Part {
         self.call_next(step);
         self.move_files(step);
         std::mem::take(&mut step.actions)
+    }
+
+    /// Nothing has happened in the future. If it seems so, the clock was set back, and what is timed
+    /// from then must not wait that much longer.
+    fn rewind(&mut self, now: Moment) {
+        self.cause.iter_mut().for_each(|cause| cause.since = cause.since.min(now));
+        self.ended.iter_mut().for_each(|(at, _)| *at = now.min(*at));
+        self.tenure.iter_mut().for_each(|tenure| tenure.rewind(now));
+        self.batch.rewind(now);
     }
 
     /// When the part next needs a `Tick`. All else that waits is moved on by polls.

@@ -17,6 +17,12 @@ pub(super) struct Tenure {
     lease: Option<Moment>,
 }
 
+impl Tenure {
+    pub fn rewind(&mut self, now: Moment) {
+        self.lease = self.lease.map(|lease| lease.min(now + LEASE));
+    }
+}
+
 impl Part {
     /// Its `Submit`, `Find` and `Cancel` calls make, find and delete the reservation.
     pub fn reservation(window: Window, now: Moment) -> Self {

@@ -181,6 +181,7 @@ pub(crate) struct Desk {
     pub bulletin: Bulletin,
     deadlines: BTreeSet<(Moment, Ticket)>,
     next_sweep: Moment,
+    last_round: Moment,
     /// No two jobs are submitted at the same moment, so that lists can be paged by it.
     last_submitted: Moment,
     round: Round,
@@ -215,6 +216,7 @@ impl Desk {
             deadlines: BTreeSet::new(),
             // Sites get a moment to answer before an old silence is held against them.
             next_sweep: now + SWEEP_EVERY,
+            last_round: now,
             last_submitted: Moment::EPOCH,
             round: Round::default(),
         };
@@ -297,9 +299,10 @@ impl Desk {
 
     fn keep_time(&mut self) {
         let now = Moment::now();
-        let due = self.deadlines.iter().take_while(|(deadline, _)| *deadline <= now);
+        let was_set_back = std::mem::replace(&mut self.last_round, now) - now > SWEEP_EVERY;
+        let due = self.deadlines.iter().take_while(|(at, _)| *at <= now || was_set_back);
         for (_, ticket) in due.cloned().collect::<Vec<_>>() {
-            self.step(&ticket, Event::Tick);
+            self.step(&ticket, if was_set_back { Event::ClockSetBack } else { Event::Tick });
         }
         if self.next_sweep <= now || self.next_sweep - now > SWEEP_EVERY {
             self.next_sweep = now + SWEEP_EVERY;

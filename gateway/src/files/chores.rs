@@ -16,11 +16,13 @@ use tokio::time::{sleep, timeout};
 
 use super::supply::Staging;
 use super::{Porter, vet_passed};
+use crate::admission::Refusal;
+use crate::site::SECOND_LOOK;
 use crate::worker::PartName;
 use crate::worker::files::{Gathered, Kept, SMALL, ToAccount, Warrant};
 
-/// For a worker that has died.
-const PAUSES: [u64; 5] = [0, 1, 2, 5, 10];
+/// For a worker that has died, or a disk that is full.
+const PAUSES: [u64; 10] = [0, 1, 1, 2, 2, 4, 5, 10, 15, 20];
 /// Of one part's small outputs, the conductor gets a copy of this much.
 const COPIED: Size = Size::from_mib(256);
 const LONGEST_COPY: Duration = Duration::from_secs(60);
@@ -72,7 +74,9 @@ impl Porter {
         let mut pauses = PAUSES.into_iter();
         loop {
             match (self.ask(task.account.as_ref(), request()).await, pauses.next()) {
-                (Err(FileError::Retry(_)), Some(pause)) => sleep(Duration::from_secs(pause)).await,
+                (Err(FileError::Retry(_) | FileError::Full(_)), Some(pause)) => {
+                    sleep(Duration::from_secs(pause)).await
+                }
                 (answer, _) => return from_json(&answer?),
             }
         }
@@ -82,7 +86,12 @@ impl Porter {
         let broken =
             |error| Outcome::SiteFailure { detail: format!("cannot stage inputs: {error}") };
         let warrant = self.warrant(task).await.map_err(broken)?;
-        let admitted = self.gate.admit(&warrant.sender, &warrant.placement, warrant.arrived)?;
+        let admitted = loop {
+            match self.gate.admit(&warrant.sender, &warrant.placement, warrant.arrived) {
+                Err(Refusal::Doubt(_)) => sleep(SECOND_LOOK).await,
+                admitted => break admitted?,
+            }
+        };
         let handed = vet_passed(&task.share.passed, &admitted, &self.gate.trust())?;
         let staging = Staging {
             account: task.account.clone(),

@@ -4,7 +4,7 @@ use std::ffi::{CString, OsStr};
 
 use nix::unistd::{Gid, Uid, User, initgroups, setgid, setsid, setuid};
 
-use super::{LauncherLine, locks};
+use super::locks;
 use crate::StartError;
 use crate::config::MultiUser;
 use crate::error::cannot;
@@ -43,17 +43,16 @@ impl Account {
         }
     }
 
-    /// Without a line to the launcher, only its shell can be seen.
-    pub(crate) fn check_unlocked(&self, launcher: Option<&LauncherLine>) -> Result<(), String> {
+    pub(crate) fn check_shell(&self) -> Result<(), String> {
         if locks::bars_logins(&self.0.shell) {
             return Err(format!("the account `{}` is locked: it has no login shell", self.name()));
         }
-        launcher.map_or(Ok(()), |launcher| launcher.request_lock_check(self.name()))
+        Ok(())
     }
 
-    /// The same for root, who needs no launcher.
+    /// Root needs no launcher to read the shadow file.
     pub(crate) fn check_unlocked_as_root(&self) -> Result<(), String> {
-        self.check_unlocked(None)?;
+        self.check_shell()?;
         locks::in_shadow(self.name()).map_or(Ok(()), Err)
     }
 

@@ -62,18 +62,18 @@ impl LauncherLine {
     }
 
     pub fn request_reload(&self) -> Result<Reloaded, String> {
-        self.request_answer(RELOAD)
+        self.request_answer(RELOAD)?
     }
 
-    /// The error says why the account may not be used.
-    pub fn request_lock_check(&self, account: &str) -> Result<(), String> {
+    /// The inner error says why the account may not be used.
+    pub fn request_lock_check(&self, account: &str) -> Result<Result<(), String>, String> {
         self.request_answer(&format!("{IS_LOCKED}{account}"))
     }
 
     fn request_answer<T: DeserializeOwned>(&self, question: &str) -> Result<T, String> {
         let stream = self.request_worker(question).map(BufReader::new);
-        let answer = stream.and_then(|it| Ok(serde_json::from_reader::<_, Result<T, String>>(it)?));
-        answer.map_err(|error| format!("the launcher does not answer: {error}"))?
+        let answer = stream.and_then(|it| Ok(serde_json::from_reader(it)?));
+        answer.map_err(|error| format!("the launcher does not answer: {error}"))
     }
 
     /// `None` once the daemon is gone, or has said anything else.

@@ -12,10 +12,13 @@ use downbeat_store::{Change, Record, Store, StoreError};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::Site;
+use super::{Site, Surroundings};
 use crate::admission::{Admitted, Refusal};
 
 const FOLLOWERS_TOPIC: &str = "conductor";
+
+/// For a `Place`: when it was judged, and how.
+pub(super) type Admission = Option<(Moment, Result<Box<Admitted>, Refusal>)>;
 
 /// A conductor that follows this site, or once did.
 #[derive(Serialize, Deserialize)]
@@ -47,8 +50,8 @@ impl Follower {
         Ok(followers.into_iter().map(|follower| (follower.subject.clone(), follower)).collect())
     }
 
-    pub fn is_on(&self, link: u64) -> bool {
-        self.feed.borrow().link == link
+    pub fn link(&self) -> u64 {
+        self.feed.borrow().link
     }
 
     pub fn acknowledge(&mut self, sequence: u64) {
@@ -81,6 +84,15 @@ impl Follower {
                 view.filter(|view| *view != *feed.view).map(|view| feed.view = Arc::new(view));
             std::mem::replace(&mut feed.sequence, self.sequence) != self.sequence || view.is_some()
         });
+    }
+}
+
+impl Surroundings {
+    pub(super) fn judge(&self, conductor: &Subject, instruction: &Instruction) -> Admission {
+        let (Instruction::Place(placement), now) = (instruction, Moment::now()) else {
+            return None;
+        };
+        Some((now, self.gate.admit_start(conductor, placement, now).map(Box::new)))
     }
 }
 
@@ -117,8 +129,13 @@ impl Site {
         conductor: Subject,
         id: PlacementId,
         instruction: Instruction,
-        admission: Option<(Moment, Result<Box<Admitted>, Refusal>)>,
+        admission: Admission,
     ) {
+        if matches!(admission, Some((_, Err(Refusal::Doubt(_)))))
+            || self.is_in_doubt(&conductor, &id)
+        {
+            return self.put_off(conductor, id, instruction);
+        }
         let is_theirs = self.parts.get(&id).is_some_and(|it| it.record.conductor == conductor);
         let is_held = self.parts.get(&id).is_some_and(|it| it.record.is_held);
         let event = match (instruction, is_theirs) {
@@ -160,7 +177,12 @@ impl Site {
             (Instruction::Start(_), true) if is_held => {
                 Event::Stop(Outcome::Refused { detail: "the site's admin holds this job".into() })
             }
-            (Instruction::Start(grant), true) => self.vet_start(&id, grant).await,
+            (Instruction::Start(grant), true) => match self.vet_start(&id, grant.clone()).await {
+                Event::Stop(Outcome::SiteFailure { .. }) => {
+                    return self.put_off(conductor, id, Instruction::Start(grant));
+                }
+                event => event,
+            },
             (Instruction::Lease(lease), true) => self.vet_lease(&id, lease).await,
             (Instruction::Confirm, true) => Event::Confirm,
             (Instruction::Commit, true) => Event::Commit,

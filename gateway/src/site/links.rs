@@ -8,8 +8,8 @@ use downbeat_api::{ApiError, Guest, Link, LinkHost, LinkSender};
 use downbeat_coalloc::part::Event;
 use downbeat_identity::sha256;
 use downbeat_schemas::agent::{FromAgent, Secret, ToAgent};
-use downbeat_schemas::link::{FromSite, Instruction, PROTOCOL, ToSite};
-use downbeat_schemas::{Moment, PlacementId, Subject};
+use downbeat_schemas::link::{FromSite, PROTOCOL, ToSite};
+use downbeat_schemas::{PlacementId, Subject};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
@@ -152,14 +152,7 @@ impl SiteHandle {
                 }
                 ToSite::Acknowledge { sequence } => Input::Acknowledged { conductor, sequence },
                 ToSite::Instruction { placement, instruction } => {
-                    let now = Moment::now();
-                    let admission = match &instruction {
-                        Instruction::Place(it) => Some((
-                            now,
-                            self.around.gate.admit_start(&conductor, it, now).map(Box::new),
-                        )),
-                        _ => None,
-                    };
+                    let admission = self.around.judge(&conductor, &instruction);
                     Input::Instruction {
                         conductor,
                         link: number,

@@ -7,6 +7,7 @@ mod calls;
 mod chores;
 mod commit;
 mod disclosure;
+mod doubts;
 mod instructions;
 mod leases;
 mod links;
@@ -34,8 +35,9 @@ use downbeat_schemas::batch::{BatchError, BatchJob, BatchState, ListedJob, Slots
 use downbeat_schemas::link::{Cursor, Epoch, Instruction, Share};
 use downbeat_schemas::{Capacity, Moment, Needs, PlacementId, SiteView, Span, Subject};
 
+pub(crate) use doubts::SECOND_LOOK;
 use downbeat_store::{AttemptKey, Store, StoreError};
-use instructions::{Feed, Follower};
+use instructions::{Admission, Feed, Follower};
 pub(crate) use links::{SiteHandle, is_same_secret};
 pub(crate) use liveness::LivePart;
 use liveness::Liveness;
@@ -46,7 +48,7 @@ use switchboard::Switchboard;
 use tokio::sync::{mpsc, oneshot, watch};
 use turns::Turns;
 
-use crate::admission::{Admitted, Gate, Refusal};
+use crate::admission::Gate;
 use crate::worker::{Booking, PartName, Workers};
 use crate::{Config, StartError};
 
@@ -82,8 +84,11 @@ enum Input {
         link: u64,
         placement: PlacementId,
         instruction: Instruction,
-        /// For a `Place`: when it was judged, and how.
-        admission: Option<(Moment, Result<Box<Admitted>, Refusal>)>,
+        admission: Admission,
+    },
+    SecondLook {
+        conductor: Subject,
+        placement: PlacementId,
     },
     Acknowledged {
         conductor: Subject,
@@ -182,6 +187,7 @@ pub(crate) struct Site {
     parts: HashMap<PlacementId, Box<Entry>>,
     deadlines: BTreeSet<(Moment, PlacementId)>,
     followers: HashMap<Subject, Follower>,
+    doubts: doubts::Doubts,
     pollers: HashMap<Option<String>, Poller>,
     turns: Turns,
     contention: Contention,
@@ -209,6 +215,7 @@ impl Site {
             parts: HashMap::new(),
             deadlines: BTreeSet::new(),
             followers: Follower::load_all(store).await?,
+            doubts: HashMap::new(),
             pollers: HashMap::new(),
             load: Load::open(store, fork_queue.as_ref()).await?,
             turns: Turns::new(config, fork_queue),
@@ -232,14 +239,15 @@ impl Site {
     }
 
     async fn run(mut self, mut inbox: mpsc::Receiver<Input>) -> StoreError {
-        let mut inputs = Vec::new();
+        let (mut inputs, mut last_round) = (Vec::new(), Moment::EPOCH);
         loop {
             self.follow_config();
             for input in inputs.drain(..) {
                 self.take(input).await;
             }
             let now = Moment::now();
-            let due = self.deadlines.iter().take_while(|(deadline, _)| *deadline <= now);
+            let was_set_back = now < std::mem::replace(&mut last_round, now);
+            let due = self.deadlines.iter().take_while(|(at, _)| *at <= now || was_set_back);
             for (_, id) in due.cloned().collect::<Vec<_>>() {
                 self.step(&id, Event::Tick);
             }
@@ -266,9 +274,12 @@ impl Site {
                 let _ = reply.send(self.welcome(conductor, link, epoch, cursor));
             }
             Input::Instruction { conductor, link, placement, instruction, admission } => {
-                if self.followers.get(&conductor).is_some_and(|it| it.is_on(link)) {
+                if self.followers.get(&conductor).is_some_and(|it| it.link() == link) {
                     self.obey(conductor, placement, instruction, admission).await;
                 }
+            }
+            Input::SecondLook { conductor, placement } => {
+                self.look_again(conductor, placement).await
             }
             Input::Acknowledged { conductor, sequence } => {
                 self.followers

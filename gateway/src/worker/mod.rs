@@ -22,7 +22,7 @@ use downbeat_schemas::batch::{
 use downbeat_schemas::gram::Failure;
 use downbeat_schemas::link::{Placement, Purpose, Window};
 use downbeat_schemas::{Moment, Needs, Span, Subject};
-use downbeat_site_adapters::Adapter;
+use downbeat_site_adapters::{Adapter, not_started};
 use job_directory::JobDirectory;
 pub use job_directory::make_private;
 pub(crate) use job_directory::{PartName, ignoring};
@@ -145,8 +145,10 @@ impl Worker {
                     &submission.placement,
                     submission.arrived,
                 );
-                let admitted =
-                    admitted.map_err(|refusal| BatchError::Refused(refusal.to_string()))?;
+                let admitted = admitted.map_err(|refusal| match refusal {
+                    Refusal::Doubt(why) => BatchError::Retry(why),
+                    refusal => BatchError::Refused(refusal.to_string()),
+                })?;
                 let queue = admitted.needs.queue.as_ref().unwrap_or(&submission.booking.queue);
                 if !self.gate.config().is_open_to(queue, &admitted.groups) {
                     return Err(BatchError::Refused(Refusal::Queue(queue.clone()).to_string()));
@@ -172,12 +174,12 @@ impl Worker {
                 let directory = JobDirectory::new(&self.jobs, &name);
                 let collect =
                     move || Ok((directory.read_journals(&positions)?, directory.last_words()));
-                let (entries, log) = on_disk(collect).await.map_err(BatchError::Retry)?;
+                let (entries, log) = on_disk(collect).await.map_err(later)?;
                 Ok(Reply::Collected { entries, log })
             }
             Request::Clean(name) => {
                 let directory = JobDirectory::new(&self.jobs, &name);
-                on_disk(move || directory.remove()).await.map_err(BatchError::Retry)?;
+                on_disk(move || directory.remove()).await.map_err(later)?;
                 Ok(Reply::Done)
             }
         }
@@ -241,8 +243,8 @@ impl Worker {
         (expected == self.account).then_some(()).ok_or_else(remapped)
     }
 
-    fn unwritable(&self, why: String) -> BatchError {
-        BatchError::Refused(format!("cannot write to {}: {why}", self.jobs.display()))
+    fn unwritable(&self, why: std::io::Error) -> BatchError {
+        not_started(&format!("cannot write to {}", self.jobs.display()), &why)
     }
 
     async fn submit(
@@ -316,7 +318,10 @@ pub(crate) fn own_name() -> Option<String> {
 /// A shared file system can hang, so its calls get a thread of their own.
 async fn on_disk<T: Send + 'static>(
     work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
-) -> Result<T, String> {
-    let done = tokio::task::spawn_blocking(work).await.unwrap_or_else(|panic| Err(panic.into()));
-    done.map_err(|error| error.to_string())
+) -> std::io::Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|panic| Err(panic.into()))
+}
+
+fn later(error: std::io::Error) -> BatchError {
+    BatchError::Retry(error.to_string())
 }

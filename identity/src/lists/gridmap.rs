@@ -28,6 +28,16 @@ impl Gridmap {
         names.into_iter().filter_map(|name| Mapping::parse(name)).collect()
     }
 
+    /// Whether lines may be missing, because it is still being written.
+    pub fn is_changing(&self) -> bool {
+        self.0.is_changing()
+    }
+
+    /// The same for the end of its last line.
+    pub fn may_be_cut(&self) -> bool {
+        self.0.last_read().is_some_and(|it| it.ends_in_mid_line) && self.is_changing()
+    }
+
     /// By the subject's first line or, without one, by the first group that has a line.
     pub fn mapping(&self, subject: &Subject, groups: &[String]) -> Result<Mapping, Rejection> {
         let name = self.0.current().ok().flatten().and_then(|accounts| {
@@ -65,11 +75,13 @@ struct Accounts {
     of_subjects: HashMap<String, String>,
     /// By pattern, in the file's order.
     of_groups: Vec<(String, String)>,
+    ends_in_mid_line: bool,
 }
 
 impl Parse for Accounts {
     fn parse(bytes: &[u8]) -> Result<Self, Fault> {
-        let mut accounts = Self::default();
+        let ends_in_mid_line = bytes.last().is_some_and(|last| !last.is_ascii_whitespace());
+        let mut accounts = Self { ends_in_mid_line, ..Self::default() };
         for (number, line) in entries(&String::from_utf8_lossy(bytes)) {
             let (who, account) = mapping(line).map_err(|problem| Fault::Line(number, problem))?;
             if is_group(&who) {

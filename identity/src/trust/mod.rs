@@ -28,7 +28,8 @@ use voms::Voms;
 use crate::certificate::check_length;
 use crate::credential::{globus_directory, path_variable};
 use crate::jws::Signer;
-use crate::{Attester, Rejection, Scopes};
+use crate::watched::is_changing;
+use crate::{Attester, ListError, Rejection, Scopes};
 
 /// The CAs, CRLs and signing policies in one directory, as they are at each call.
 pub struct Trust {
@@ -132,6 +133,18 @@ impl Trust {
             reason,
         })?;
         verdict.at(now, now)
+    }
+
+    /// Whether the cause may be a file of the directory that is still being written.
+    pub fn may_yet_mend(&self, rejection: &Rejection) -> bool {
+        use Rejection::{NoSigningPolicy, SigningPolicy, TrustFile, UnknownCa};
+        match rejection {
+            TrustFile(ListError::Unreadable { path, .. } | ListError::BadLine { path, .. })
+            | NoSigningPolicy { path, .. }
+            | SigningPolicy { path, .. }
+            | UnknownCa { directory: path, .. } => is_changing(path),
+            _ => false,
+        }
     }
 
     pub(crate) fn verdict(&self, chain: &[X509]) -> Result<Arc<Verdict>, Rejection> {

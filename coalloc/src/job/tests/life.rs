@@ -199,3 +199,21 @@ fn one_site_cannot_speak_for_another() {
     assert_eq!(scene.on(Event::Reported(forged)), [("south".into(), STOP)]);
     assert_eq!(scene.job.state(), JobState::Queued);
 }
+
+#[test]
+fn a_sites_failure_before_the_start_is_met_with_a_retry() {
+    for (retries, state) in [(0, JobState::Failed), (1, JobState::Waiting)] {
+        let mut scene = Scene::placed(1, retries);
+        scene.end(0, Outcome::SiteFailure { detail: "the agent was killed".into() }, false);
+        assert_eq!(scene.job.state(), state);
+    }
+}
+
+#[test]
+fn a_clock_that_is_set_back_ends_a_pause() {
+    let mut scene = Scene::waiting(1, 0);
+    scene.job.not_before = Some(scene.now + Span::from_hours(2));
+    assert!(!scene.job.wants_placing());
+    scene.on(Event::ClockSetBack);
+    assert!(scene.job.wants_placing());
+}

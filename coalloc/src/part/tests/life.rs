@@ -219,3 +219,12 @@ fn a_settled_part_has_no_deadline() {
     assert!(scene.part.is_settled());
     assert_eq!(scene.part.deadline(scene.now), None);
 }
+
+#[test]
+fn a_clock_that_is_set_back_does_not_lengthen_a_pause() {
+    let mut scene = Scene::submitting(1);
+    scene.wait(7200);
+    scene.answer(Answer::Submitted(Err(BatchError::Retry("down".into()))));
+    scene.now = Moment::EPOCH;
+    assert_eq!(calls(scene.on(Event::Tick)), [Call::Submit]);
+}

@@ -21,14 +21,14 @@ use downbeat_files::{
 use downbeat_schemas::agent::SCRATCH_DIRECTORY;
 use downbeat_schemas::files::{Digest, FilePath, Tree};
 use downbeat_schemas::link::Placement;
-use downbeat_schemas::{Moment, PlacementId, Size, Span, Subject, Subjob, limits};
+use downbeat_schemas::{Moment, Outcome, PlacementId, Size, Span, Subject, Subjob, limits};
 use rustix::net::{RecvFlags, recv};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
 
 use super::{JobDirectory, PartName, Worker};
-use crate::admission::Admitted;
+use crate::admission::{Admitted, Refusal};
 
 /// An output up to this size is copied to its conductor, and later steps take it from there.
 pub(crate) const SMALL: Size = Size::from_mib(16);
@@ -118,7 +118,10 @@ impl AccountFiles {
 
     fn admit(&self, warrant: &Warrant) -> FileResult<Admitted> {
         let admitted = self.worker.gate.admit(&warrant.sender, &warrant.placement, warrant.arrived);
-        let admitted = admitted.map_err(FileError::refused)?;
+        let admitted = admitted.map_err(|refusal| match refusal {
+            Refusal::Doubt(why) => FileError::Retry(why),
+            refusal => FileError::refused(refusal),
+        })?;
         self.worker
             .check_account(admitted.account.clone(), &admitted)
             .map_err(FileError::refused)?;
@@ -165,7 +168,10 @@ impl AccountFiles {
 impl Answerer<ToAccount> for AccountFiles {
     async fn answer(&self, request: ToAccount) -> FileResult<Bytes> {
         match request {
-            ToAccount::Stage(warrant) => to_json(&self.stage(&warrant).await),
+            ToAccount::Stage(warrant) => match self.stage(&warrant).await {
+                Err(Outcome::SiteFailure { detail }) => Err(FileError::Retry(detail)),
+                staged => to_json(&staged),
+            },
             ToAccount::Gather { warrant, succeeded } => {
                 to_json(&self.gather(&warrant, succeeded).await?)
             }

@@ -42,8 +42,12 @@ struct Supplier<'a> {
 }
 
 impl AccountFiles {
+    /// After a `SiteFailure` it is worth another try.
     pub(super) async fn stage(&self, warrant: &Warrant) -> Result<(), Outcome> {
-        let refused = |error: FileError| Outcome::Refused { detail: error.to_string() };
+        let refused = |error| match error {
+            FileError::Retry(detail) | FileError::Full(detail) => Outcome::SiteFailure { detail },
+            error => Outcome::Refused { detail: error.to_string() },
+        };
         let admitted = self.admit(warrant).map_err(refused)?;
         let handed =
             vet_passed(&warrant.placement.share.passed, &admitted, &self.worker.gate.trust())?;
@@ -220,8 +224,11 @@ fn renamed(path: &FilePath, wanted: &FilePath, input: &InputFile) -> Option<File
 }
 
 impl Supplier<'_> {
-    /// A refusal is this site's own trouble, such as a full disk. Making the file again would not help.
+    /// A refusal is this site's own trouble. Making the file again would not help.
     fn blame(&self, input: &InputFile, error: FileError) -> Outcome {
+        if let FileError::Full(detail) = error {
+            return Outcome::SiteFailure { detail };
+        }
         let producer = self.handed.filter(|_| !matches!(error, FileError::Refused(_)));
         failed(input, error, producer.map(|(_, handed)| handed.receipt.placement.clone()))
     }
