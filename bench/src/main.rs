@@ -72,7 +72,9 @@ async fn run_chosen(options: &Options) -> Result<ExitCode> {
     for benchmark in if options.names.is_empty() { all } else { &options.names } {
         let (name, begun) = (benchmark.name(), Instant::now());
         let mut report = report::Report::new(&name, options.quick);
-        let outcome = timeout(TIME_LIMIT, benchmark.run(options, &mut report)).await;
+        // A campaign gives up by itself, and then says what is stuck.
+        let limit = if matches!(benchmark, Benchmark::Faults) { Duration::MAX } else { TIME_LIMIT };
+        let outcome = timeout(limit, benchmark.run(options, &mut report)).await;
         if let Err(error) = outcome.unwrap_or_else(|late| Err(late.into())) {
             eprintln!("error: {name}: {error}");
             (report.error, status) = (Some(error.to_string()), ExitCode::FAILURE);

@@ -13,7 +13,8 @@ mod users;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
@@ -65,7 +66,10 @@ pub async fn run(options: &Options, report: &mut Report) -> Result {
         return wage(options, report).await;
     }
     let Campaign { seed, jobs, faults, keep, .. } = &options.campaign;
+    // The inner sandbox cannot remove its own mount points.
+    let scratch = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir()?;
     let mut inner = Command::new("unshare");
+    inner.env("TMPDIR", scratch.path());
     inner.args(["--pid", "--mount-proc", "--net", "--kill-child", "--"]);
     inner.args(["sh", "-c", "ip link set lo up && \"$@\"; exit", "sh"]);
     inner.arg(std::env::current_exe()?).args(["faults", "--in-namespaces", "--json", "--binary"]);
