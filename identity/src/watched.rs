@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use downbeat_schemas::Moment;
 
@@ -55,6 +56,8 @@ struct State<T> {
     settled: Option<Stamp>,
     /// Of the bytes that were parsed last.
     digest: Option<Digest>,
+    /// When they were found to differ from those before.
+    replaced: Option<Instant>,
     last_good: Option<Arc<T>>,
     fault: Option<ListError>,
 }
@@ -81,7 +84,7 @@ impl Stamp {
 
 impl<T> Default for State<T> {
     fn default() -> Self {
-        Self { settled: None, digest: None, last_good: None, fault: None }
+        Self { settled: None, digest: None, replaced: None, last_good: None, fault: None }
     }
 }
 
@@ -110,8 +113,10 @@ impl<T: Parse> Watched<T> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner).last_good.clone()
     }
 
+    /// A file that is being truncated can show its new length before its new time.
     pub fn is_changing(&self) -> bool {
-        is_changing(&self.path)
+        let replaced = self.state.lock().unwrap_or_else(PoisonError::into_inner).replaced;
+        replaced.is_some_and(|it| it.elapsed().as_secs() < WRITING_SECS) || is_changing(&self.path)
     }
 
     pub fn unreadable(&self, reason: impl ToString) -> ListError {
@@ -139,8 +144,9 @@ impl<T: Parse> Watched<T> {
         state.settled = stamp.if_settled();
         let bytes = read_at_most(fs::File::open(&self.path)?, MAX_BYTES)?;
         let digest = Some(sha256(&bytes));
-        if std::mem::replace(&mut state.digest, digest) == digest {
-            return Ok(());
+        match std::mem::replace(&mut state.digest, digest) {
+            before if before == digest => return Ok(()),
+            before => state.replaced = before.map(|_| Instant::now()),
         }
         match T::parse(&bytes) {
             Ok(parsed) => (state.last_good, state.fault) = (Some(Arc::new(parsed)), None),
