@@ -1,4 +1,4 @@
-//! `cargo fuzz run --sanitizer none gram -- -dict=fuzz/gram.dict -max_total_time=600`
+//! GRAM's framing and messages.
 
 #![no_main]
 

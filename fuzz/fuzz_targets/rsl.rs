@@ -1,4 +1,4 @@
-//! `cargo fuzz run --sanitizer none rsl -- -dict=fuzz/rsl.dict -max_total_time=600`
+//! RSL.
 
 #![no_main]
 

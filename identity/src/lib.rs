@@ -45,6 +45,8 @@ pub use scopes::{Scope, Scopes};
 pub use steps::Excerpts;
 pub use subject::{same_subject, subject_matches, subject_of, subjects_of_issuer};
 pub use token::{BadToken, BearerToken, Claims, Jwt, KeySet, TokenFileError, TokenKey};
+#[cfg(feature = "fuzzing")]
+pub use trust::fuzzing;
 pub use trust::{Peer, SKEW, Trust, TrustError};
 pub use watched::ListError;
 

@@ -11,6 +11,8 @@ mod dialects;
 mod discovery;
 mod driver;
 mod fork;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod script;
 
 pub use adapter::{Adapter, ConfigError};

@@ -65,7 +65,7 @@ pub fn carried(proxies: &[X509], owner: &X509) -> Vec<Attributes> {
     found
 }
 
-fn read(mut certificate: Reader, owner: &X509) -> Option<Attributes> {
+pub(super) fn read(mut certificate: Reader, owner: &X509) -> Option<Attributes> {
     let signed = certificate.whole()?;
     let algorithm = certificate.sequence()?.accept(OID)?;
     let (_unused_bits, signature) = certificate.accept(BIT_STRING)?.split_first()?;

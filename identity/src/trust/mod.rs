@@ -3,6 +3,8 @@
 mod attribute;
 mod cache;
 mod directory;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod host;
 mod path;
 mod policy;
