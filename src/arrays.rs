@@ -88,9 +88,10 @@ fn count_rows(job: &mut Description, base: &Path, is_made: impl Fn(&str) -> bool
 }
 
 fn contents(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![];
-    File::open(path)?.take(limits::TABLE.bytes() + 1).read_to_end(&mut bytes)?;
-    match bytes.len() as u64 > limits::TABLE.bytes() {
+    let (file, most, mut bytes) = (File::open(path)?, limits::TABLE.bytes(), vec![]);
+    match file.metadata()?.len() > most
+        || file.take(most + 1).read_to_end(&mut bytes)? as u64 > most
+    {
         true => Err(io::Error::other(format!("it is larger than {}", limits::TABLE))),
         false => Ok(bytes),
     }

@@ -1,15 +1,20 @@
 //! A server's log, on standard error.
 
+mod rations;
+
 use std::fmt::{self, Debug};
 
 use downbeat_schemas::Moment;
+use rations::Rations;
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::util::SubscriberInitExt;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum LogFormat {
@@ -22,8 +27,8 @@ pub fn start(level: LevelFilter, format: LogFormat) {
     let log = tracing_subscriber::fmt().with_max_level(level).with_target(false);
     let log = log.with_writer(std::io::stderr).log_internal_errors(false);
     match format {
-        LogFormat::Text => log.init(),
-        LogFormat::Json => log.event_format(JsonLines).init(),
+        LogFormat::Text => log.finish().with(Rations::default()).init(),
+        LogFormat::Json => log.event_format(JsonLines).finish().with(Rations::default()).init(),
     }
 }
 

@@ -174,6 +174,10 @@ impl Client {
         self.post("/v1/dry-runs", &Submission { envelope: envelope.clone() }).await
     }
 
+    pub async fn discard_output(&self, job: &str) -> Result<(), ApiError> {
+        self.call(Method::POST, &format!("{}/discard-output", job_path(job)?), vec![]).await
+    }
+
     pub async fn explain(&self, job: &str) -> Result<Explanation, ApiError> {
         self.get(&format!("{}/explanation", job_path(job)?)).await
     }

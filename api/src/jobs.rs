@@ -64,6 +64,9 @@ pub trait JobApi: Send + Sync + 'static {
     async fn follow(&self, caller: &Peer, job: &str, how: Follow)
     -> Result<UpdateStream, ApiError>;
 
+    /// Deletes what a job that has ended printed.
+    async fn discard_output(&self, caller: &Peer, job: &str) -> Result<(), ApiError>;
+
     /// For an interactive job that has not ended. The connection replaces any before it.
     async fn attach(&self, caller: &Peer, job: &str) -> Result<Attachment, ApiError>;
 

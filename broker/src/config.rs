@@ -30,6 +30,8 @@ pub struct Config {
     #[serde(default)]
     pub files: downbeat_conductor::FileRules,
     #[serde(default)]
+    pub quota: downbeat_conductor::Quota,
+    #[serde(default)]
     pub store: crate::StoreConfig,
     #[serde(default)]
     pub portal: downbeat_portal::Config,

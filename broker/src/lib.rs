@@ -72,6 +72,8 @@ pub async fn serve(file: ConfigFile<Config>) -> Result<(), StartError> {
         attestation_life: config.tokens.attestation_life,
         lookout: None,
         depot: downbeat_conductor::Depot::within(&config.store.files(&config.state)?, config.files),
+        quota: config.quota,
+        state: config.state.clone(),
         doorman: rules.clone().doorman(bans.clone()),
         oversight: Oversight::open(rules.clone(), host.clone(), bans)?,
         post_office: config.mail.as_ref().map(PostOffice::open).transpose()?.map(Arc::new),

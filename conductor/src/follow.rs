@@ -4,12 +4,16 @@ use std::collections::VecDeque;
 
 use downbeat_api::{ApiError, Follow, UpdateStream};
 use downbeat_schemas::{JobStatus, Ticket, Update};
-use downbeat_store::{Store, StoredOutput};
+use downbeat_store::{Store, StoredOutput, weigh_output};
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 
 use crate::desk::{Input, JobRecord};
 use crate::{Conductor, unavailable};
+
+/// What is kept for a follower that is slow to read: four of the largest chunks.
+const PAGE: u64 = 260 << 10;
+const MOST_CHUNKS: u32 = 64;
 
 /// A job as last committed.
 #[derive(Clone, PartialEq)]
@@ -28,6 +32,8 @@ struct Follower {
     current: Snapshot,
     told: Option<JobStatus>,
     page: VecDeque<StoredOutput>,
+    /// As many as are likely to fill the next page.
+    chunks: u32,
 }
 
 impl Conductor {
@@ -51,18 +57,31 @@ impl Conductor {
         let skipped = how.last.map_or(0, |last| current.printed.saturating_sub(last));
         let how = Follow { after: how.after.max(skipped), ..how };
         let (store, page) = (self.store.clone(), VecDeque::new());
-        let follower = Follower { store, ticket, how, snapshots, current, told: None, page };
+        let follower =
+            Follower { store, ticket, how, snapshots, current, told: None, page, chunks: 4 };
         Ok(stream::unfold(follower, async |mut it| Some((it.next().await?, it))).boxed())
     }
 }
 
 impl Follower {
+    async fn turn_page(&mut self) -> Option<()> {
+        let read = self.store.output(&self.ticket, self.how.after, self.chunks).await;
+        let mut bytes = 0;
+        let fits = |chunk: &StoredOutput| {
+            bytes += weigh_output(&chunk.output);
+            bytes <= PAGE
+        };
+        self.page = read.map_err(unavailable).ok()?.into_iter().take_while(fits).collect();
+        self.chunks = if bytes > PAGE { self.page.len() as u32 } else { self.chunks * 2 };
+        self.chunks = self.chunks.clamp(1, MOST_CHUNKS);
+        Some(())
+    }
+
     async fn next(&mut self) -> Option<Update> {
         loop {
             if self.how.output && self.how.after < self.current.printed {
                 if self.page.is_empty() {
-                    let page = self.store.output(&self.ticket, self.how.after).await;
-                    self.page = page.map_err(unavailable).ok()?.into();
+                    self.turn_page().await?;
                 }
                 let StoredOutput { position, step, attempt, output } = self.page.pop_front()?;
                 self.how.after = position;

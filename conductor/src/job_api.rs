@@ -126,6 +126,10 @@ impl JobApi for Conductor {
         self.updates(record, how).await
     }
 
+    async fn discard_output(&self, caller: &Peer, job: &str) -> Result<(), ApiError> {
+        self.discard(self.find(caller, job).await?).await
+    }
+
     async fn attach(&self, caller: &Peer, job: &str) -> Result<Attachment, ApiError> {
         self.switchboard.attach(&self.find(caller, job).await?.job)
     }

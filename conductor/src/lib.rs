@@ -8,6 +8,7 @@ mod allocations;
 mod attesting;
 mod case;
 mod desk;
+mod discard;
 mod dispatch;
 mod events;
 mod files;
@@ -17,6 +18,7 @@ mod lodging;
 mod mail;
 pub mod matching;
 mod oversight;
+mod quota;
 mod site_link;
 mod sites;
 mod switchboard;
@@ -40,6 +42,7 @@ pub use oversight::{
     Bans, Configured, Metrics, Oversight, OwnSite, Signals, Terms, UnusableLog, between_sweeps,
     change_drains, forget_in_batches, usual_retention,
 };
+pub use quota::{Holdings, Quota};
 pub use sites::{Site, Sites};
 use switchboard::Switchboard;
 use tokio::sync::{mpsc, oneshot};
@@ -72,6 +75,9 @@ pub struct Settings {
     pub lookout: Option<Lookout>,
     pub doorman: Doorman,
     pub depot: Arc<Depot>,
+    pub quota: Quota,
+    /// The server's own directory.
+    pub state: std::path::PathBuf,
     pub oversight: Arc<Oversight>,
     pub post_office: Option<Arc<PostOffice>>,
 }
@@ -84,6 +90,9 @@ pub struct Conductor {
     settings: Arc<Settings>,
     switchboard: Switchboard,
     memberships: Arc<attesting::Memberships>,
+    holdings: Arc<Holdings>,
+    /// Held while output is deleted, so that its room is given back once.
+    discarding: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Conductor {
@@ -102,7 +111,9 @@ impl Conductor {
             tokio::spawn(office.clone().keep_sending(store.clone()));
         }
         let (settings, memberships) = (Arc::new(settings), Arc::default());
-        let conductor = Self { inbox, store, switchboard, settings, memberships };
+        let (holdings, discarding) = (desk.quotas.stored.clone(), Arc::default());
+        let conductor =
+            Self { inbox, store, switchboard, settings, memberships, holdings, discarding };
         tokio::spawn(conductor.clone().keep_attesting());
         Ok((conductor, desk.run(inputs)))
     }

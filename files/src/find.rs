@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use downbeat_schemas::files::{FilePath, InputFile, OutputFile};
 use downbeat_schemas::limits;
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{GlobBuilder, GlobSet};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::manifest::too_many_files;
@@ -53,7 +53,7 @@ type Flaw = (String, bool);
 /// A file, a directory with all that is in it, or a shell's pattern for those.
 pub struct Pattern {
     text: FilePath,
-    glob: Option<GlobMatcher>,
+    glob: Option<GlobSet>,
 }
 
 impl Pattern {
@@ -61,7 +61,8 @@ impl Pattern {
     pub fn new(text: &FilePath) -> Self {
         let glob = || GlobBuilder::new(text.as_str()).literal_separator(true).build().ok();
         let glob = text.is_pattern().then(glob).flatten();
-        Self { text: text.clone(), glob: glob.map(|glob| glob.compile_matcher()) }
+        // Unlike a single pattern's matcher, a set does not panic at what is too deep to compile.
+        Self { text: text.clone(), glob: glob.and_then(|glob| GlobSet::new([glob]).ok()) }
     }
 
     pub fn holds(&self, path: &FilePath) -> bool {

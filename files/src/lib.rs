@@ -9,6 +9,7 @@
 //! the files [`unpack`]s them from any [`Source`].
 
 mod buffer;
+mod ceiling;
 pub mod errands;
 mod error;
 mod ferry;
@@ -24,6 +25,7 @@ mod unpack;
 pub mod web;
 
 pub use buffer::{Buffer, read_piece};
+pub use ceiling::Ceiling;
 pub use error::{FileError, FileResult, blocking};
 pub use ferry::{Answerer, Ferry, from_json, to_json};
 pub use find::{

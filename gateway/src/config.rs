@@ -49,6 +49,8 @@ pub struct Config {
     pub batch: BatchConfig,
     #[serde(default)]
     pub files: crate::files::FilesConfig,
+    #[serde(default)]
+    pub quota: downbeat_conductor::Quota,
     /// Holds the job directories. The nodes must see it under the same path.
     pub jobs: Option<String>,
     /// Where nodes reach this gatekeeper.

@@ -11,7 +11,9 @@ use downbeat_api::{
     ApiError, ConfigFile, FerryHost, HostCredential, Hosts, Link, LinkHost, Server, ServerUrl,
     Tokens, serve_monitor,
 };
-use downbeat_conductor::{Conductor, Configured, Oversight, PostOffice, Settings, Signals};
+use downbeat_conductor::{
+    Conductor, Configured, Holdings, Oversight, PostOffice, Settings, Signals,
+};
 use downbeat_identity::{Credential, random, subject_matches};
 use downbeat_schemas::agent::Contact;
 use downbeat_schemas::{Span, Subject, Ticket, limits};
@@ -25,7 +27,7 @@ use crate::gram::Door;
 use crate::privilege::LauncherLine;
 use crate::relay::Relay;
 use crate::reload::Rules;
-use crate::site::{Site, SiteHandle, Surroundings};
+use crate::site::{Backlog, Site, SiteHandle, Surroundings};
 use crate::worker::{Worker, Workers};
 use crate::{Config, LiveConfig, StartError, agent_key, dialling};
 
@@ -105,9 +107,13 @@ impl Gatekeeper {
             workers: workers.clone(),
             contact,
             url,
+            backlog: Arc::new(Backlog::new(config.state.clone())),
+            holdings: Holdings::open(store, "placed", config.quota.stored, config.state.clone())
+                .await?,
         })
         .await?;
         oversight.oversee(site.clone());
+        tokio::spawn(site.clone().keep_weighing_scratch(porter.clone()));
         tokio::spawn(site.clone().keep_up(live.watch()));
         let settings = own_conductor(config, gate.clone(), host.clone(), oversight)?;
         let settings = Settings { lookout: Some(site.clone().lookout(config.clone())), ..settings };
@@ -260,6 +266,8 @@ fn own_conductor(
         attestation_life: config.tokens.attestation_life,
         lookout: None,
         depot: downbeat_conductor::Depot::new(&config.state, config.files.for_conductor()),
+        quota: config.quota,
+        state: config.state.clone(),
         doorman: Arc::new(move |user| {
             let admitted = match gate
                 .config()

@@ -9,6 +9,7 @@ mod metrics;
 mod plot;
 mod pool;
 mod swf;
+mod text;
 pub mod workflow;
 
 pub use grid::{BadGrid, Broker, Disclosure, Grid, GridSite};
@@ -16,6 +17,7 @@ pub use metrics::{Fairness, ForecastQuality, Metrics};
 pub use plot::plot;
 pub use pool::replay;
 pub use swf::{BadLog, Log, LoggedJob};
+pub use text::read_text;
 
 use downbeat_schemas::Moment;
 

@@ -9,6 +9,8 @@ use downbeat_schemas::{Moment, Span};
 
 const LONGEST_LINE: u64 = 64 * 1024;
 const MOST_JOBS: usize = 50_000_000;
+/// Comments and empty lines, beside two for each job. A small file can unpack to billions.
+const MOST_OTHER_LINES: usize = 100_000;
 /// In seconds: three centuries, so that Unix times will do.
 const LATEST: f64 = 1e10;
 const XZ_MEMORY_KIB: u32 = 256 * 1024;
@@ -80,6 +82,9 @@ impl Log {
                 return Err(bad(format!("a log may have {MOST_JOBS} jobs; split it")));
             } else if !content.is_empty() {
                 records.push(record(content).map_err(bad)?);
+            }
+            if line > MOST_OTHER_LINES + 3 * records.len() {
+                return Err(bad(format!("it has over {MOST_OTHER_LINES} lines that are no jobs")));
             }
         }
         let processors = processors.or(header).ok_or_else(|| BadLog::NoSize(path.into()))?;

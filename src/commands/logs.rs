@@ -5,8 +5,8 @@ use downbeat_api::Follow;
 use downbeat_schemas::{StepName, Stream, Update};
 use miette::{bail, ensure};
 
-use crate::client::{Follower, Relay, Server};
-use crate::terminal::Format;
+use crate::client::{Follower, Relay, Server, persist};
+use crate::terminal::{Format, failure};
 
 /// Print what a job's processes wrote to standard output
 #[derive(clap::Args)]
@@ -25,6 +25,9 @@ pub struct Args {
     /// Only this step of a workflow
     #[arg(long, value_name = "NAME")]
     step: Option<StepName>,
+    /// Delete all that an ended job has printed, to make room in your quota
+    #[arg(long, conflicts_with_all = ["follow", "stderr", "rank", "step"])]
+    discard: bool,
     #[command(flatten)]
     server: Server,
     #[command(flatten)]
@@ -39,6 +42,10 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
     };
     args.server.session(async |session| {
         let job = session.job(&args.id).await?;
+        if args.discard {
+            let discard = async || session.client.discard_output(job.id.as_str()).await;
+            return persist(discard).await.map(|()| ExitCode::SUCCESS).map_err(failure);
+        }
         let ranks: u64 = job.subjobs.iter().map(|part| u64::from(part.count)).sum();
         ensure!(
             job.array.is_some()

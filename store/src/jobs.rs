@@ -7,9 +7,6 @@ use serde::de::DeserializeOwned;
 use crate::sql::query;
 use crate::{Store, StoreError, decode, decode_all, signed};
 
-/// Chunks in one read, which bounds the memory that a follower takes.
-const OUTPUT_PAGE: i64 = 32;
-
 type Chunk = (i64, i64, i64, bool, Vec<u8>, Option<String>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -94,17 +91,18 @@ impl Store {
         Ok(query.texts(&self.database).await?.pop().map(|text: String| Envelope::new(text)))
     }
 
-    /// The next page of a job's output.
+    /// The next `chunks` of a job's output.
     pub async fn output(
         &self,
         ticket: &Ticket,
         after: u64,
+        chunks: u32,
     ) -> Result<Vec<StoredOutput>, StoreError> {
         let query = query(
             "SELECT position, attempt, rank, is_stderr, data, step FROM output
              WHERE ticket = $1 AND position > $2 ORDER BY position LIMIT $3",
         );
-        let query = query.bind(ticket.as_str()).bind(signed(after)).bind(OUTPUT_PAGE);
+        let query = query.bind(ticket.as_str()).bind(signed(after)).bind(i64::from(chunks));
         let chunk = |(position, attempt, rank, is_stderr, data, step): Chunk| {
             let (position, attempt, rank) = (position as u64, attempt as u32, rank as u32);
             let step = step.and_then(|name| name.parse().ok());

@@ -18,6 +18,7 @@ mod search;
 mod sql;
 mod tasks;
 mod usage;
+mod weight;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,6 +37,7 @@ use serde::de::DeserializeOwned;
 use sql::query;
 pub use tasks::TaskChange;
 use tokio::sync::Mutex;
+pub use weight::{weigh_envelope, weigh_output};
 
 #[derive(Clone)]
 pub struct Store {

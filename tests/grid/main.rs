@@ -25,6 +25,7 @@ mod harness;
 mod http;
 mod interactive;
 mod lapses;
+mod limits;
 mod mail;
 mod manual;
 mod mpi;

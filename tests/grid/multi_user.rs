@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::harness::{BROKER, Grid, Site, User, eventually, processes};
 
 /// A site with two users, each with the name of their account. The second is in the first's group.
-fn shared(site: Site) -> (Grid, [(User, String); 2]) {
+pub fn shared(site: Site) -> (Grid, [(User, String); 2]) {
     let mut grid = Grid::multi_user([site]);
     let first = grid.account(&[]);
     let second = grid.account(&["--groups", &first]);

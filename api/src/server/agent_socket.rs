@@ -11,7 +11,8 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
 use super::listener::pause_after;
-use super::lobby::{Escorted, Guest, Lobby, Origin};
+use super::lobby::{Escorted, Guest, Lobby};
+use super::room::Origin;
 use super::upgrades::LARGEST_FROM_AGENT;
 use super::{Hosts, StartError};
 use crate::dial::{ShortPath, tunnel_socket};
@@ -49,6 +50,7 @@ impl AgentListener {
 
     async fn accept(&self, listener: &UnixListener) -> (Escorted<UnixStream>, Guest) {
         loop {
+            self.lobby.catch_up().await;
             match listener.accept().await.and_then(|(it, _)| Ok((it.peer_cred()?.uid(), it))) {
                 Ok((uid, stream)) => {
                     let guest = self.lobby.enter(Origin::Account(uid));

@@ -51,14 +51,19 @@ impl FromRequestParts<Api> for Caller {
     }
 }
 
-/// A token outranks a certificate, which a browser may show unasked.
+/// Returns when it is the caller's turn.
 pub(super) async fn authenticate(parts: &Parts, api: &Api) -> Result<Peer, ApiError> {
+    let caller = identify(parts, api).await?;
+    if let Some(guest) = parts.extensions.get::<Guest>() {
+        guest.await_turn(&caller.subject).await?;
+    }
+    Ok(caller)
+}
+
+/// A token outranks a certificate, which a browser may show unasked.
+async fn identify(parts: &Parts, api: &Api) -> Result<Peer, ApiError> {
     let caller = match parts.headers.get(AUTHORIZATION) {
-        Some(header) => {
-            let bearer = api.tokens.bearer(bearer_token(header)?).await?;
-            parts.extensions.get().into_iter().for_each(Guest::admit);
-            bearer
-        }
+        Some(header) => api.tokens.bearer(bearer_token(header)?).await?,
         None => {
             parts.extensions.get().unwrap_or(&PresentedChain(Arc::new([]))).verify(&api.trust)?
         }

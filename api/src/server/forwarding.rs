@@ -6,7 +6,7 @@ use std::io;
 use std::time::Duration;
 
 use downbeat_schemas::Ticket;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional_with_sizes};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, copy_buf};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -27,6 +27,7 @@ impl Server {
     /// Connections outlast this call, until the planner changes or the sender is dropped.
     pub async fn forward(&self, planner: watch::Receiver<Planner>) -> Infallible {
         loop {
+            self.lobby.catch_up().await;
             match self.listener.accept().await {
                 Ok((tcp, from)) => {
                     let guest = self.lobby.enter(from.ip().into());
@@ -50,8 +51,18 @@ async fn hand_on(
         evicted = guest.eviction() => return Err(evicted),
     };
     drop(guest);
+    let ((asked, mut answers), (answered, mut requests)) = (client.split(), server.split());
+    let [mut asked, mut answered] =
+        [asked, answered].map(|it| BufReader::with_capacity(BUFFER, it));
+    let asking = async {
+        copy_buf(&mut asked, &mut requests).await?;
+        requests.shutdown().await?;
+        std::future::pending().await
+    };
+    // It is over when the planner hangs up, so the planner's limits hold here too.
     tokio::select! {
-        copied = copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER, BUFFER) => copied.map(drop),
+        broken = asking => broken,
+        copied = copy_buf(&mut answered, &mut answers) => copied.map(drop),
         _ = planner.changed() => Ok(()),
     }
 }

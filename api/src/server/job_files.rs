@@ -1,14 +1,17 @@
 //! Submitting: either a signed job, or a plain job file that the server is to attest.
 
 use axum::Json;
+use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use downbeat_identity::{random, sha256};
 use downbeat_schemas::jobfile::{self, Clock, Problem, Profile};
 use downbeat_schemas::planning::Explanation;
-use downbeat_schemas::{Envelope, JobId, JobStatus, Moment};
+use downbeat_schemas::{Description, Envelope, JobId, JobStatus, Moment};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
 
 use super::caller::Caller;
 use super::extract::{Options, whole_body};
@@ -75,12 +78,24 @@ impl FromRequest<Api> for Sent {
         let key = parts.headers.get(IDEMPOTENCY_KEY).filter(|key| !key.is_empty());
         let seed = key.and_then(|key| sha256(key.as_bytes()).first_chunk().copied());
         let id = id.unwrap_or_else(|| JobId::from_random(seed.unwrap_or_else(random)));
+        let source = Some(sha256(&body));
+        Ok(Self::File(Box::new(Unsigned { id, description: read(body).await?, source })))
+    }
+}
+
+/// A small file can spell out to a large job. So few are read at once, and on threads that no
+/// other request needs.
+async fn read(body: Bytes) -> Result<Description, ApiError> {
+    static READERS: Semaphore = Semaphore::const_new(2);
+    let turn = READERS.acquire().await;
+    let reading = spawn_blocking(move || {
+        let _turn = turn;
         let text = str::from_utf8(&body)
             .map_err(|_| ApiError::Invalid("the job file is not UTF-8; save it as that".into()))?;
-        let description = jobfile::read(text, &Profile::default(), &Clock::utc(Moment::now()))
-            .map_err(|problem| located(text, problem))?;
-        Ok(Self::File(Box::new(Unsigned { id, description, source: Some(sha256(&body)) })))
-    }
+        jobfile::read(text, &Profile::default(), &Clock::utc(Moment::now()))
+            .map_err(|problem| located(text, problem))
+    });
+    reading.await.map_err(|error| ApiError::Retry(error.to_string()))?
 }
 
 fn located(text: &str, Problem { message, span }: Problem) -> ApiError {

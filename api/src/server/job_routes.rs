@@ -27,6 +27,7 @@ pub(super) fn routes() -> Routes {
         .get("/v1/jobs/{job}/envelope", "What the owner signed", envelope)
         .post("/v1/jobs/{job}/control", "Cancel, hold, release, suspend, resume or signal", control)
         .get("/v1/jobs/{job}/updates", "Output and changes of state", updates)
+        .post("/v1/jobs/{job}/discard-output", "Delete what an ended job printed", discard_output)
         .get("/v1/jobs/{job}/explanation", "Why a job waits, and why it has its sites", explain)
         .get("/v1/jobs/{job}/failed-tasks", "The tasks of an array that did not succeed", failed)
         .get("/v1/schedule", "What runs and waits at each site", schedule)
@@ -91,6 +92,14 @@ async fn control(
 ) -> Answer<JobStatus> {
     scopes::require_scope(&caller, Scope::to(what))?;
     api.jobs.control(&caller, &job, what).await.map(Json)
+}
+
+async fn discard_output(
+    State(api): State<Api>,
+    Caller(caller): Caller,
+    Named(job): Named<String>,
+) -> Answer<()> {
+    api.jobs.discard_output(&caller, &job).await.map(Json)
 }
 
 async fn explain(

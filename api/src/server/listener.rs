@@ -15,8 +15,10 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
 use downbeat_identity::Trust;
 use downbeat_schemas::{SiteName, limits};
-use hyper::body::Body;
+use futures_util::TryFutureExt;
+use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use nix::sys::resource::{Resource, getrlimit};
@@ -32,6 +34,7 @@ use tower::Layer;
 use super::caller::PresentedChain;
 use super::dialling::{self, Dialler, Reversed};
 use super::extract::whole_body;
+use super::large_answers::dole_out;
 use super::lobby::{Escorted, Guest, Lobby};
 use super::pages::{Pages, disregard_lent_certificate, unencrypted};
 use super::routes::router;
@@ -47,8 +50,6 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const SMALL_BODY: u64 = 64 << 10;
 const LARGEST_HEAD: usize = 64 << 10;
-/// Connections that have not authenticated yet.
-const LOBBY: usize = 16_384;
 const BACKLOG: u32 = 4096;
 pub(super) const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
@@ -84,7 +85,7 @@ impl Server {
             side_door: None,
             parking: None,
             calls: None,
-            lobby: Lobby::new(LOBBY.min(descriptor_limit() / 4)),
+            lobby: Lobby::new(descriptor_limit()),
         })
     }
 
@@ -155,6 +156,7 @@ impl Server {
             tokio::spawn(dialling::answer(calls, routes.clone(), self.lobby.clone()));
         }
         loop {
+            self.lobby.catch_up().await;
             match self.listener.accept().await {
                 Ok((tcp, from)) => {
                     let guest = self.lobby.enter(from.ip().into());
@@ -257,8 +259,8 @@ async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
     let issuers = tls.ssl().peer_cert_chain().into_iter().flatten().map(ToOwned::to_owned);
     let chain: Arc<[X509]> = tls.ssl().peer_certificate().into_iter().chain(issuers).collect();
     let chain = PresentedChain(chain);
-    if chain.verify(trust).is_ok() {
-        guest.admit();
+    if let Ok(peer) = chain.verify(trust) {
+        guest.admit_user(&peer.subject);
     }
     Ok((tls, chain))
 }
@@ -269,15 +271,22 @@ pub(super) async fn speak_http(
     chain: PresentedChain,
     routes: Router,
 ) -> io::Result<()> {
-    let service = TowerToHyperService::new((Extension(chain), Extension(guest)).layer(routes));
-    http1::Builder::new()
+    let routes = (Extension(chain), Extension(guest.clone())).layer(routes);
+    let (routes, guest) = (TowerToHyperService::new(routes), &guest);
+    let service = service_fn(|request: Request<Incoming>| {
+        routes.call(request).map_ok(move |answer| dole_out(answer, guest.end_turn()))
+    });
+    let conversation = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_TIMEOUT)
         .max_buf_size(LARGEST_HEAD)
         .serve_connection(TokioIo::new(stream), service)
-        .with_upgrades()
-        .await
-        .map_err(io::Error::other)
+        .with_upgrades();
+    tokio::select! {
+        biased;
+        ended = conversation => ended.map_err(io::Error::other),
+        evicted = guest.eviction() => Err(evicted),
+    }
 }
 
 #[cfg(test)]

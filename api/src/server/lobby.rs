@@ -1,51 +1,41 @@
-//! Where connections wait until they have shown a certificate or a secret.
+//! Every connection has a place: in the lobby until it has shown a certificate or a secret, and
+//! then in the hall, with the others of its user.
 //!
-//! A full lobby turns nobody away. It ends the oldest connection of the origin that has the most,
-//! so a crowd of silent connections displaces only itself, and a prompt caller always gets through.
+//! A full room turns nobody away. It ends the oldest connection of the origin that has the most,
+//! so a crowd displaces only itself, and a prompt caller always gets through.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::net::IpAddr;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
+use downbeat_schemas::Subject;
 use futures_util::task::AtomicWaker;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
+
+use super::room::{Origin, Room, Seat, TURNS};
+use crate::ApiError;
 
 /// What a connection may send while it waits: a handshake, and the largest head.
 const ALLOWANCE: usize = 128 << 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Origin {
-    V4(u32),
-    /// One machine usually has a whole /64.
-    V6(u64),
-    Account(u32),
-}
-
-impl From<IpAddr> for Origin {
-    fn from(address: IpAddr) -> Self {
-        match address.to_canonical() {
-            IpAddr::V4(address) => Self::V4(address.to_bits()),
-            IpAddr::V6(address) => Self::V6((address.to_bits() >> 64) as u64),
-        }
-    }
-}
+const LARGEST_LOBBY: usize = 16_384;
+const MOST_OF_ONE_USER: usize = 2048;
+const BREATHER: Duration = Duration::from_millis(10);
+/// How long a request waits for its turn. A client's own patience is longer.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Lobby {
-    places: usize,
-    crowd: Mutex<Crowd>,
-}
-
-#[derive(Default)]
-struct Crowd {
-    arrivals: u64,
-    size: usize,
-    /// Each origin's connections, by their order of arrival.
-    parties: HashMap<Origin, BTreeMap<u64, Arc<Summons>>>,
-    by_size: BTreeSet<(usize, Origin)>,
+    strangers: Mutex<Room<Arc<Summons>>>,
+    hall: Mutex<Room<Arc<Summons>>>,
+    descriptors: usize,
+    /// Evicted, but not closed yet.
+    departing: AtomicUsize,
+    names: RandomState,
 }
 
 #[derive(Default)]
@@ -55,72 +45,110 @@ struct Summons {
     waker: AtomicWaker,
 }
 
-/// A connection's place in the lobby. It is given up with the last clone.
+/// A connection's place. It is given up with the last clone.
 #[derive(Clone)]
 pub struct Guest(Arc<Place>);
 
 struct Place {
     lobby: Arc<Lobby>,
-    origin: Origin,
-    arrival: u64,
+    seat: Mutex<Option<Seat>>,
+    /// Of the request under way.
+    turn: Mutex<Option<OwnedSemaphorePermit>>,
     summons: Arc<Summons>,
 }
 
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Lobby {
-    /// One origin may take half of the places.
-    pub fn new(places: usize) -> Arc<Self> {
-        Arc::new(Self { places, crowd: Mutex::default() })
+    /// Shares out this many open files, and leaves a quarter of them for other work.
+    pub fn new(descriptors: usize) -> Arc<Self> {
+        Arc::new(Self {
+            strangers: Mutex::new(Room::new(LARGEST_LOBBY.min(descriptors / 4))),
+            hall: Mutex::new(Room::new(descriptors / 2)),
+            descriptors,
+            departing: AtomicUsize::new(0),
+            names: RandomState::new(),
+        })
+    }
+
+    /// Asked before each accept, since connections can be taken faster than the evicted close.
+    pub async fn catch_up(&self) {
+        if self.departing.load(Ordering::Relaxed) > self.descriptors / 32 {
+            sleep(BREATHER).await;
+        }
     }
 
     pub fn enter(self: &Arc<Self>, origin: Origin) -> Guest {
-        let (mut crowd, summons) = (self.crowd(), Arc::<Summons>::default());
-        crowd.arrivals += 1;
-        let arrival = crowd.arrivals;
-        crowd.change(origin, |party| party.insert(arrival, summons.clone()));
-        if let Some(&(size, largest)) = crowd.by_size.last()
-            && (size > self.places / 2 || crowd.size > self.places)
-        {
-            // Among many origins with one connection each, the newcomer must not be the one to go.
-            let others = crowd.by_size.iter().rev().map(|(_, origin)| *origin);
-            let oldest_of = |origin: &Origin| crowd.parties.get(origin)?.keys().next().copied();
-            let victim = if size == 1 { others.min_by_key(oldest_of) } else { Some(largest) };
-            if let Some((_, oldest)) = victim.and_then(|it| crowd.change(it, BTreeMap::pop_first)) {
-                oldest.evicted.store(true, Ordering::Release);
-                oldest.waker.wake();
+        let summons = Arc::default();
+        let seat = Mutex::new(Some(self.seat(origin, &summons)));
+        Guest(Arc::new(Place { lobby: self.clone(), seat, turn: Mutex::default(), summons }))
+    }
+
+    fn seat(&self, origin: Origin, summons: &Arc<Summons>) -> Seat {
+        let most = match origin {
+            Origin::User(_) => MOST_OF_ONE_USER.min(self.descriptors / 8),
+            // One user's jobs may well fill a site.
+            Origin::Agents(_) => usize::MAX,
+            _ => LARGEST_LOBBY.min(self.descriptors / 4) / 2,
+        };
+        // It stays locked, so that a place that is being dropped is counted before it is uncounted.
+        let mut room = self.room_of(origin);
+        let (seat, displaced) = room.enter(origin, most, summons.clone());
+        if let Some(displaced) = displaced {
+            if !displaced.evicted.swap(true, Ordering::AcqRel) {
+                self.departing.fetch_add(1, Ordering::Relaxed);
             }
+            displaced.waker.wake();
         }
-        Guest(Arc::new(Place { lobby: self.clone(), origin, arrival, summons }))
+        seat
     }
 
-    fn crowd(&self) -> MutexGuard<'_, Crowd> {
-        self.crowd.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Crowd {
-    fn change<T>(
-        &mut self,
-        origin: Origin,
-        change: impl FnOnce(&mut BTreeMap<u64, Arc<Summons>>) -> T,
-    ) -> T {
-        let mut party = self.parties.remove(&origin).unwrap_or_default();
-        self.by_size.remove(&(party.len(), origin));
-        self.size -= party.len();
-        let result = change(&mut party);
-        self.size += party.len();
-        if !party.is_empty() {
-            self.by_size.insert((party.len(), origin));
-            self.parties.insert(origin, party);
-        }
-        result
+    fn room_of(&self, origin: Origin) -> MutexGuard<'_, Room<Arc<Summons>>> {
+        let is_known = matches!(origin, Origin::User(_) | Origin::Agents(_));
+        lock(if is_known { &self.hall } else { &self.strangers })
     }
 }
 
 impl Guest {
-    /// The other end has proved who it is.
+    /// For what has proved who it is, and is few or has a limit of its own. It takes no place.
     pub fn admit(&self) {
         self.0.summons.admitted.store(true, Ordering::Release);
-        self.0.leave();
+        self.0.leave(&mut lock(&self.0.seat));
+    }
+
+    pub fn admit_agent_of(&self, owner: &Subject) {
+        self.move_to(Origin::Agents(self.0.lobby.names.hash_one(owner)));
+    }
+
+    /// Gives that user's turns.
+    pub(super) fn admit_user(&self, user: &Subject) -> Arc<Semaphore> {
+        self.move_to(Origin::User(self.0.lobby.names.hash_one(user)))
+    }
+
+    /// Counts the connection as this user's, and waits until few enough of their requests are under
+    /// way. So one user's requests take bounded memory, and only so many are ahead of another's.
+    pub async fn await_turn(&self, user: &Subject) -> Result<(), ApiError> {
+        let turns = self.admit_user(user);
+        drop(self.end_turn());
+        let turn = timeout(PATIENCE, turns.acquire_owned()).await.ok().and_then(Result::ok);
+        let busy = || format!("this server works on {TURNS} of your requests at once; send fewer");
+        *lock(&self.0.turn) = Some(turn.ok_or_else(|| ApiError::Throttled(busy()))?);
+        Ok(())
+    }
+
+    pub(super) fn end_turn(&self) -> Option<OwnedSemaphorePermit> {
+        lock(&self.0.turn).take()
+    }
+
+    fn move_to(&self, origin: Origin) -> Arc<Semaphore> {
+        let (place, mut seat) = (&self.0, lock(&self.0.seat));
+        place.summons.admitted.store(true, Ordering::Release);
+        if seat.as_ref().is_some_and(|seat| seat.origin != origin) {
+            place.leave(&mut seat);
+        }
+        seat.get_or_insert_with(|| place.lobby.seat(origin, &place.summons)).turns.clone()
     }
 
     pub(super) async fn eviction(&self) -> io::Error {
@@ -131,29 +159,31 @@ impl Guest {
         Escorted { stream, guest: self.clone(), received: 0 }
     }
 
-    /// Whether it still waits.
+    /// Whether it is still a stranger.
     fn check(&self, cx: &Context<'_>) -> io::Result<bool> {
         let Summons { admitted, evicted, waker } = &*self.0.summons;
-        if admitted.load(Ordering::Acquire) {
-            return Ok(false);
-        }
         waker.register(cx.waker());
         match evicted.load(Ordering::Acquire) {
-            true => Err(io::Error::other("too many connections have not authenticated")),
-            false => Ok(true),
+            true => Err(io::Error::other("its origin has too many connections")),
+            false => Ok(!admitted.load(Ordering::Acquire)),
         }
     }
 }
 
 impl Place {
-    fn leave(&self) {
-        self.lobby.crowd().change(self.origin, |party| party.remove(&self.arrival));
+    fn leave(&self, seat: &mut Option<Seat>) {
+        if let Some(seat) = seat.take() {
+            self.lobby.room_of(seat.origin).leave(&seat);
+        }
     }
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.leave();
+        self.leave(&mut lock(&self.seat));
+        if self.summons.evicted.load(Ordering::Acquire) {
+            self.lobby.departing.fetch_sub(1, Ordering::Relaxed);
+        }
     }
 }
 
@@ -201,44 +231,61 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Escorted<S> {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
     use tokio::io::AsyncReadExt;
 
     use super::*;
 
-    fn evicted(places: usize, origins: &[u32]) -> Vec<usize> {
-        let lobby = Lobby::new(places);
-        let guests = Vec::from_iter(origins.iter().map(|it| lobby.enter(Origin::V4(*it))));
-        let is_out = |index: &usize| guests[*index].0.summons.evicted.load(Ordering::Acquire);
-        (0..guests.len()).filter(is_out).collect()
+    fn is_out(guest: &Guest) -> bool {
+        guest.0.summons.evicted.load(Ordering::Acquire)
+    }
+
+    fn user(name: impl std::fmt::Display) -> Subject {
+        format!("/CN={name}").parse().unwrap()
     }
 
     #[test]
-    fn the_oldest_of_the_largest_party_makes_room() {
-        assert_eq!(evicted(4, &[1, 2, 2, 2, 2]), [1, 2]);
-        assert_eq!(evicted(4, &[1, 2, 2, 3, 4]), [1]);
-        assert_eq!(evicted(4, &[1, 2, 3, 4, 5, 6]), [0, 1]);
+    fn a_connection_counts_for_its_latest_user_and_not_for_its_address() {
+        let lobby = Lobby::new(16);
+        let connect = |name: &str| {
+            let guest = lobby.enter(Origin::V4(1));
+            guest.admit_user(&user("portal"));
+            guest.admit_user(&user(name));
+            guest
+        };
+        let guests = ["a", "b", "c", "b", "b"].map(connect);
+        assert_eq!(guests.each_ref().map(is_out), [false, true, false, false, false]);
     }
 
     #[test]
-    fn the_admitted_and_the_departed_take_no_place() {
-        let lobby = Lobby::new(2);
-        let admitted = lobby.enter(Origin::Account(7));
-        admitted.admit();
-        drop(lobby.enter(Origin::Account(7)));
-        let crowd = lobby.crowd();
-        assert!(crowd.size == 0 && crowd.parties.is_empty() && crowd.by_size.is_empty());
+    fn agents_fill_the_hall_but_make_room_for_another_user_s() {
+        let lobby = Lobby::new(8);
+        let connect = |name: &str| {
+            let guest = lobby.enter(Origin::Account(7));
+            guest.admit_agent_of(&user(name));
+            guest
+        };
+        let guests = ["a", "b", "b", "b", "c"].map(connect);
+        assert_eq!(guests.each_ref().map(is_out), [false, true, false, false, false]);
     }
 
-    #[test]
-    fn an_ipv6_network_is_one_origin_and_mapped_addresses_are_not() {
-        let origin = |text: &str| Origin::from(text.parse::<IpAddr>().unwrap());
-        assert_eq!(origin("2001:db8::1"), origin("2001:db8::2:3"));
-        assert_eq!(origin("::ffff:192.0.2.1"), origin("192.0.2.1"));
+    #[tokio::test]
+    async fn a_user_waits_for_their_own_requests_alone() {
+        let (lobby, busy, other) = (Lobby::new(1 << 16), user("busy"), user("other"));
+        let guests = Vec::from_iter((0..TURNS).map(|_| lobby.enter(Origin::V4(1))));
+        for guest in &guests {
+            guest.await_turn(&busy).await.unwrap();
+        }
+        let late = lobby.enter(Origin::V4(1));
+        assert!(late.await_turn(&busy).now_or_never().is_none());
+        assert!(lobby.enter(Origin::V4(1)).await_turn(&other).await.is_ok());
+        guests[0].end_turn();
+        assert!(late.await_turn(&busy).await.is_ok());
     }
 
     #[tokio::test]
     async fn only_the_admitted_may_send_much() {
-        let guest = Lobby::new(2).enter(Origin::V4(1));
+        let guest = Lobby::new(8).enter(Origin::V4(1));
         let read = async || {
             let mut stream = guest.escort(tokio::io::repeat(0).take(1 << 20));
             tokio::io::copy(&mut stream, &mut tokio::io::sink()).await

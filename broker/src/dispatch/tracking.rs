@@ -140,7 +140,10 @@ impl Planned {
         found: &[Adopted],
         now: Moment,
     ) {
-        let (ticket, job) = (&case.job.ticket, self.draft(case, parts));
+        let (ticket, mut job) = (&case.job.ticket, self.draft(case, parts));
+        if matches!(standing, Standing::InLine { .. }) {
+            job.submitted = self.planner.arrival(&job.user, job.submitted);
+        }
         if let Err(error) = self.planner.adopt(ticket.clone(), &job, found, now) {
             tracing::error!(job = %case.job.id, %error, "cannot be planned");
         }

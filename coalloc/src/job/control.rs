@@ -5,6 +5,9 @@ use downbeat_schemas::{Control, Description, JobState, Mandate, Moment};
 
 use super::{Action, Job, Member, Phase, Step, Terms, Verdict};
 
+const CUT_OFF: &str = "it printed more than the server has room for in its owner's quota; write \
+                       large results to a file, and make room with `downbeat logs --discard ID`";
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NotNow {
     #[error("the job is {state}, and {rule}")]
@@ -26,8 +29,27 @@ impl Job {
         done
     }
 
+    /// Stops a job whose output cannot be kept. It fails, even if its processes have succeeded.
+    pub fn cut_off(&mut self, now: Moment) -> Vec<Action> {
+        self.is_cut_off = true;
+        self.control(Control::Cancel, now).unwrap_or_default()
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.is_cut_off
+    }
+
+    pub(super) fn fail_if_cut_off(&mut self) {
+        if let (true, Phase::Ended { verdict, .. }) = (self.is_cut_off, &mut self.phase) {
+            *verdict = Verdict::failed(CUT_OFF.into());
+        }
+    }
+
     /// What to say instead of the usual reason.
     pub(super) fn admins_reason(&self) -> Option<&'static str> {
+        if self.is_cut_off {
+            return Some(CUT_OFF);
+        }
         match (self.overruled?, self.state()) {
             (Control::Hold, JobState::Held) => Some("held by an admin"),
             (Control::Cancel, JobState::Stopping | JobState::Cancelled) => {

@@ -76,6 +76,9 @@ pub struct Job {
     /// The hold or the cancellation that was an admin's, and not the owner's.
     #[serde(skip_serializing_if = "Option::is_none")]
     overruled: Option<Control>,
+    /// Some of its output could not be kept.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_cut_off: bool,
     barrier_is_held: bool,
     /// It was read from a backup, and its sites have yet to say what became of it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -144,6 +147,7 @@ impl Job {
             booking: None,
             paused: false,
             overruled: None,
+            is_cut_off: false,
             barrier_is_held: mandate.description.hold_barrier,
             is_in_doubt: false,
             lapsed: false,
@@ -272,6 +276,7 @@ impl Job {
         self.open_barrier(step);
         self.pass_fence(step);
         self.settle(step);
+        self.fail_if_cut_off();
         self.count_idling(step);
         std::mem::take(&mut step.actions)
     }

@@ -20,6 +20,8 @@ pub(super) struct Round {
     /// Those whose cursors have moved.
     pub heard_sites: HashSet<SiteName>,
     pub changes: Vec<Change>,
+    /// So many of `changes` have been charged to their owners.
+    pub weighed: usize,
     pub audit: Vec<AuditEntry>,
     pub actions: Vec<Action>,
     /// By revision. Envelopes are large, so older ones are read back when they are needed.
@@ -45,6 +47,7 @@ impl Desk {
 
     pub(super) async fn commit(&mut self) -> Result<(), StoreError> {
         self.write_letters()?;
+        self.weigh_changes();
         let changes = self.changes()?;
         self.oversight.audit.write(&self.round.audit);
         let began = Moment::now();
@@ -158,6 +161,7 @@ impl Desk {
             }
         }
         if job.is_settled() {
+            self.quotas.give_back(&job.owner, ticket, entry.weight);
             self.jobs.remove(ticket);
         }
     }

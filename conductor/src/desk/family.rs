@@ -210,6 +210,9 @@ impl Desk {
         let kin = self.jobs.get(ticket).and_then(|entry| entry.record.kin.as_ref());
         let (root, step) =
             (kin.map_or(ticket, |kin| &kin.root).clone(), kin.and_then(|it| it.step.clone()));
+        if !self.has_room_for(&root, &output) {
+            return;
+        }
         let Some(record) = self.jobs.get_mut(&root).map(|entry| &mut entry.record) else { return };
         record.printed += 1;
         let output = StoredOutput { position: record.printed, step, attempt, output };

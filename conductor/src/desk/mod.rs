@@ -11,6 +11,7 @@ mod guests;
 mod inquest;
 mod letters;
 mod questions;
+mod quotas;
 mod requests;
 mod roster;
 mod site_news;
@@ -129,6 +130,8 @@ impl JobRecord {
 struct Entry {
     record: JobRecord,
     signed: Signed,
+    /// What it counts for in its owner's quota of memory.
+    weight: u32,
     deadline: Option<Moment>,
     /// The sites that have something of it, and the cores that it holds there.
     claims: Vec<(SiteName, u32)>,
@@ -176,6 +179,7 @@ pub(crate) struct Desk {
     present: HashMap<SiteName, HashSet<Ticket>>,
     site_lists: Interner<BTreeMap<SiteName, Subject>>,
     guests: Guests,
+    pub quotas: quotas::Quotas,
     inquest: inquest::Inquest,
     roused: Roused,
     pub bulletin: Bulletin,
@@ -210,6 +214,7 @@ impl Desk {
             present: HashMap::new(),
             site_lists: Interner::default(),
             guests: Guests::default(),
+            quotas: quotas::Quotas::load(&store, settings).await?,
             inquest: Default::default(),
             roused: Roused::new(),
             bulletin: Bulletin::new(store.epoch()),
@@ -341,8 +346,16 @@ impl Desk {
         if family.is_some() {
             self.rouse(&ticket);
         }
-        let entry =
-            Entry { record, signed, deadline: None, claims: vec![], watchers: None, family };
+        let weight = self.quotas.take(&record.job.owner, &signed.description);
+        let entry = Entry {
+            record,
+            signed,
+            weight,
+            deadline: None,
+            claims: vec![],
+            watchers: None,
+            family,
+        };
         self.jobs.insert(ticket.clone(), Box::new(entry));
         self.reindex(&ticket);
     }

@@ -31,6 +31,7 @@ impl Desk {
         if submission.mandate.revision != 1 {
             return Err(ApiError::Invalid("a new job has revision 1".into()));
         }
+        self.check_quotas(&submission.owner)?;
         let ticket = Ticket::from_random(random());
         let (job, signed) =
             self.admit(&ticket, &submission.owner, &submission.groups, &submission.mandate)?;
@@ -90,13 +91,17 @@ impl Desk {
             Some((Found::Live(ticket), _)) => ticket,
         };
         self.get_past_doubt(&ticket, None)?;
+        self.check_stored(owner)?;
         let revision = self.jobs.get(&ticket).map_or(0, |entry| entry.record.job.revision());
         let old = self.envelope(&ticket, revision).await.map_err(unavailable)?;
         let old = old.and_then(|envelope| envelope.unverified_mandate().ok());
         let old = old.ok_or_else(|| ApiError::Retry("the job's envelope cannot be read".into()))?;
         let signed = match old.description == new.description {
             true => Signed::of(new.clone(), &mut self.site_lists),
-            false => self.admit(&ticket, owner, groups, new)?.1,
+            false => {
+                self.check_quotas(owner)?;
+                self.admit(&ticket, owner, groups, new)?.1
+            }
         };
         let Some(entry) = self.jobs.get_mut(&ticket) else { return Ok(Found::Live(ticket)) };
         let actions = entry.record.job.revise(&old, new, Moment::now());
@@ -106,6 +111,8 @@ impl Desk {
         if old.description != new.description {
             entry.record.job.groups = groups.as_slice().into();
         }
+        self.quotas.give_back(owner, &ticket, entry.weight);
+        entry.weight = self.quotas.take(owner, &signed.description);
         entry.signed = signed;
         self.keep_envelope(&ticket, new.revision, &submission.envelope);
         self.changed(&ticket, actions);
@@ -134,7 +141,8 @@ impl Desk {
             Ok(actions) => actions,
             Err(why) => return Some(Err(ApiError::Conflict(why.to_string()))),
         };
-        tracing::info!(job = %job.id, ?what, "controlled");
+        // Not as `job`, since this can be repeated without end, and so must be rationed.
+        tracing::info!(id = %job.id, ?what, "controlled");
         self.note_change(ticket, before);
         self.changed(ticket, actions);
         self.control_children(ticket, what);

@@ -54,12 +54,12 @@ impl FileApi for Conductor {
         executable: bool,
         body: ByteStream,
     ) -> Result<InputFile, ApiError> {
-        let (quota, mut length) = (self.settings.depot.rules.quota, 0);
+        let (quota, mut length) = (self.intake(caller).1.ceiling().await?, 0);
         let body = body.map(move |bytes| {
             length += bytes.as_ref().map_or(0, |bytes| bytes.len() as u64);
             match length <= quota.bytes() {
                 true => bytes.map_err(FileError::from),
-                false => Err(FileError::Refused(format!("the file is over the quota of {quota}"))),
+                false => Err(FileError::Refused(format!("the file is over {quota}"))),
             }
         });
         let tree = pack_stream(name.clone(), executable, body, &self.intake(caller)).await?;

@@ -9,9 +9,8 @@ use super::Oversight;
 use crate::Conductor;
 use crate::desk::JobRecord;
 
-/// Together, these bound how long one commit keeps the server's other writes waiting.
+/// It bounds how long one commit keeps the server's other writes waiting.
 const CHANGES_PER_COMMIT: usize = 64;
-const CHUNKS_PER_COMMIT: usize = 256;
 const BETWEEN_COMMITS: Duration = Duration::from_millis(5);
 const SHORTEST_REST: Span = Span::from_secs(1);
 const LONGEST_REST: Span = Span::from_hours(6);
@@ -73,7 +72,7 @@ impl Conductor {
     /// that a sweep which is cut short is taken up again.
     async fn dismantle(
         &self,
-        JobRecord { job, printed, .. }: &JobRecord,
+        record @ JobRecord { job, .. }: &JobRecord,
         changes: &mut Vec<Change>,
     ) -> Result<bool, StoreError> {
         let children: Vec<JobRecord> = self.store.children(&job.ticket).await?;
@@ -85,10 +84,9 @@ impl Conductor {
         {
             return Ok(false);
         }
-        for position in (0..*printed).step_by(CHUNKS_PER_COMMIT).skip(1) {
-            let chunks = Change::Forget(Forget::Output(job.ticket.clone(), position));
-            forget_in_batches(&self.store, &[chunks]).await?;
-        }
+        let weight = self.store.weigh_job(&job.ticket).await?;
+        self.store.commit(self.holdings.remove(&job.owner, weight).as_slice()).await?;
+        self.thin_output(record).await?;
         let children = children.into_iter().map(|it| Change::Forget(Forget::Ticket(it.job.ticket)));
         forget_in_batches(&self.store, &children.collect::<Vec<_>>()).await?;
         let (status, submitted) = (job.status(), job.submitted);

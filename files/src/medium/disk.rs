@@ -5,10 +5,11 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use downbeat_schemas::Size;
 
 use super::{Item, Medium};
 use crate::piece::FULL;
-use crate::read_piece;
+use crate::{Ceiling, read_piece};
 
 pub(super) struct Disk;
 
@@ -19,6 +20,10 @@ impl Medium for Disk {
             size @ ..=FULL => read_piece(opened, size),
             _ => fs::read(file).map(Bytes::from),
         }
+    }
+
+    fn ceiling(&self, directory: &Path, quota: Size, used: u64) -> Ceiling {
+        Ceiling::at(directory, quota, used)
     }
 
     fn write(&self, file: &Path, bytes: Bytes, drafts: &Path, is_durable: bool) -> io::Result<()> {

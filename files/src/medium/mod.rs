@@ -12,8 +12,9 @@ use std::time::SystemTime;
 
 pub use bucket::BucketConfig;
 use bytes::Bytes;
+use downbeat_schemas::Size;
 
-use crate::{FileError, FileResult, blocking};
+use crate::{Ceiling, FileError, FileResult, blocking};
 
 pub(crate) trait Medium: Send + Sync {
     fn read(&self, file: &Path) -> io::Result<Bytes>;
@@ -31,6 +32,10 @@ pub(crate) trait Medium: Send + Sync {
 
     fn create(&self, _directory: &Path) -> io::Result<()> {
         Ok(())
+    }
+
+    fn ceiling(&self, _directory: &Path, quota: Size, _used: u64) -> Ceiling {
+        Ceiling::Quota(quota)
     }
 
     /// Makes the names in it durable.

@@ -10,7 +10,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use super::{Inner, PIECES, Shelf, lock};
 use crate::medium::Item;
-use crate::{FileError, FileResult};
+use crate::{Ceiling, FileError, FileResult};
 
 /// A piece has this long to be pinned, however short the rules' `keep` is.
 const GRACE: Duration = Duration::from_secs(2);
@@ -18,6 +18,15 @@ const GRACE: Duration = Duration::from_secs(2);
 const BLOCK: u64 = 4096;
 
 impl Shelf {
+    /// The most that it can hold now.
+    pub async fn ceiling(&self) -> FileResult<Ceiling> {
+        self.on_disk(|shelf| {
+            let used = lock(&shelf.used).unwrap_or_default();
+            Ok(shelf.medium.ceiling(&shelf.directory, shelf.rules.quota, used))
+        })
+        .await
+    }
+
     pub async fn sweep(&self) -> FileResult<()> {
         self.on_disk(|shelf| {
             let mut used = lock(&shelf.used);
@@ -32,17 +41,18 @@ impl Inner {
     /// Counts `bytes` against the quota.
     pub(super) fn make_room(&self, bytes: u64) -> FileResult<()> {
         let (mut counted, quota, bytes) = (lock(&self.used), self.rules.quota, bytes.max(BLOCK));
-        let fits = |used: &u64| used + bytes <= quota.bytes();
         let sweep = |goal| self.create().and_then(|()| self.sweep(goal)).map_err(self.failed());
         let mut used = counted.map_or_else(|| sweep(quota.bytes()), Ok)?;
+        let ceiling = self.medium.ceiling(&self.directory, quota, used);
+        let fits = |used: &u64| used + bytes <= ceiling.bytes();
         if !fits(&used) {
             // With a tenth to spare, so that the next pieces need no sweep of their own.
-            used = sweep((quota.bytes() / 10 * 9).saturating_sub(bytes))?;
+            used = sweep((ceiling.bytes() / 10 * 9).saturating_sub(bytes))?;
         }
         *counted = Some(if fits(&used) { used + bytes } else { used });
         fits(&used).then_some(()).ok_or_else(|| {
             FileError::Refused(format!(
-                "your files take all of the quota of {quota} there; room comes as jobs end and \
+                "your files take all of {ceiling} there; room comes as jobs end and \
                  results expire"
             ))
         })

@@ -26,8 +26,8 @@ use supply::{ForAccount, Supply};
 
 use crate::admission::Gate;
 use crate::privilege::LauncherLine;
-use crate::worker::Worker;
-use crate::worker::files::{AccountFiles, ToAccount, ToDaemon, greet};
+use crate::worker::files::{AccountFiles, Overgrown, ToAccount, ToDaemon, greet};
+use crate::worker::{PartName, Worker};
 use crate::{Config, StartError};
 
 /// Pieces that one account's worker may ask for at once.
@@ -96,6 +96,15 @@ impl Porter {
             Ok(downbeat_files::Ferry::open::<ToDaemon>(socket, ours, AT_ONCE))
         };
         pool.get(account, launch).await?.answer(request).await
+    }
+
+    /// Those of an account's running parts that must be stopped for their size, and why.
+    pub async fn overgrown(&self, account: Option<&String>, running: Vec<PartName>) -> Overgrown {
+        let answer = self.ask(account, ToAccount::Weigh(running)).await;
+        let parts = answer.and_then(|json| downbeat_files::from_json(&json));
+        parts
+            .inspect_err(|error| tracing::warn!(account, %error, "cannot weigh"))
+            .unwrap_or_default()
     }
 
     /// Has each account that has had a job remove what is too old, or over its quotas.

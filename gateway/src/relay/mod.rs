@@ -94,7 +94,10 @@ impl Relay {
             Opening::Forward(call) => self.take_call(call, caller.as_ref()).await,
         };
         match onward {
-            Ok(onward) => splice(tunnel, onward).await,
+            Ok(onward) => {
+                guest.admit();
+                splice(tunnel, onward).await
+            }
             Err(denial) => {
                 tracing::debug!(%denial, "did not relay a connection");
                 timeout(PATIENCE, tunnel.say(&Reply::Err(denial))).await.ok()?.ok()
@@ -151,7 +154,7 @@ impl Relay {
     ) -> Result<Arc<Berth>, Denial> {
         let berth = self.berth(placement).await?.filter(|berth| berth.knows(secret));
         let berth = berth.ok_or_else(|| refused("no running part with ports has this secret"))?;
-        guest.admit();
+        guest.admit_agent_of(berth.owner());
         Ok(berth)
     }
 

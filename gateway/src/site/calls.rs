@@ -27,6 +27,9 @@ impl Site {
         let turnstile = self.pollers.get(&account).map(|poller| poller.turnstile(&call));
         let request = request(&around, record, &call);
         tokio::spawn(async move {
+            if matches!(call, Call::Collect) {
+                around.backlog.room_for(&placement).await;
+            }
             let _turn = match turnstile {
                 Some(turnstile) => turnstile.acquire_owned().await.ok(),
                 None => None,

@@ -9,7 +9,7 @@ use downbeat_schemas::agent::ToAgent;
 use downbeat_schemas::array::Tasks;
 use downbeat_schemas::link::{Event, Report};
 use downbeat_schemas::{Moment, PlacementId, Subject};
-use downbeat_store::{AttemptKey, Change, PartRow, Record, StoreError};
+use downbeat_store::{AttemptKey, Change, PartRow, Record, StoreError, weigh_output};
 
 use super::Site;
 use super::disclosure::screen_report;
@@ -53,6 +53,7 @@ impl Site {
         for id in round.changed {
             if self.parts.get(&id).is_some_and(|entry| entry.record.part.is_settled()) {
                 self.parts.remove(&id);
+                self.around.backlog.forget(&id);
             }
         }
         Ok(())
@@ -115,6 +116,9 @@ impl Site {
         for (conductor, placement, at, report) in of_parts.chain(loose) {
             let Some(follower) = self.followers.get_mut(&conductor) else { continue };
             let sequence = follower.next_sequence();
+            if let (Report::Output(output), Some(entry)) = (&report, self.parts.get(&placement)) {
+                self.around.backlog.add(&entry.record, sequence, weigh_output(output));
+            }
             let event = Record::of(&Event { sequence, placement, at, report })?;
             round.changed_followers.insert(conductor.clone());
             round.changes.push(Change::Report { conductor, sequence, event });

@@ -7,7 +7,7 @@ use std::time::Duration;
 use downbeat_api::{ApiError, Guest, Link, LinkHost, LinkSender};
 use downbeat_coalloc::part::Event;
 use downbeat_identity::sha256;
-use downbeat_schemas::agent::{FromAgent, Secret, ToAgent};
+use downbeat_schemas::agent::{Entry, FromAgent, Numbered, Secret, ToAgent};
 use downbeat_schemas::link::{FromSite, PROTOCOL, ToSite};
 use downbeat_schemas::{PlacementId, Subject};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -86,7 +86,7 @@ impl SiteHandle {
             Err(format!("it speaks protocol {PROTOCOL}, not {protocol}; upgrade the older side"))
         };
         let feed = feed.map_err(|reason| link.send(FromSite::Rejected { reason })).ok()?;
-        let sender = link.sender().clone();
+        let (sender, _linked) = (link.sender().clone(), self.around.backlog.link(&conductor));
         tokio::select! {
             _ = self.send_reports(&conductor, number, sender, feed, sent) => {}
             _ = self.pass_on_instructions(&conductor, number, link) => {}
@@ -181,8 +181,15 @@ impl SiteHandle {
             .await
             .ok()?;
         loop {
+            let next = async {
+                let message = connection.recv().await;
+                if let Some(FromAgent::Entry(Numbered { entry: Entry::Output(_), .. })) = message {
+                    self.around.backlog.room_for(&placement).await;
+                }
+                message
+            };
             let message = tokio::select! {
-                message = connection.recv() => message,
+                message = next => message,
                 _ = &mut released => break,
             };
             let event = match message {

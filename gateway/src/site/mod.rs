@@ -2,6 +2,7 @@
 //! steps the machines, commits once, and only then tells anybody or calls the batch system.
 
 mod admin;
+mod backlog;
 mod billing;
 mod calls;
 mod chores;
@@ -19,12 +20,14 @@ mod placing;
 mod polls;
 mod recount;
 mod retention;
+mod scratch;
 mod switchboard;
 mod turns;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+pub(crate) use backlog::Backlog;
 use commit::Round;
 use downbeat_api::{Guest, LinkSender, ServerUrl};
 use downbeat_coalloc::contention::Contention;
@@ -68,6 +71,9 @@ pub(crate) struct Surroundings {
     pub contact: Contact,
     /// Where other gatekeepers reach this one.
     pub url: ServerUrl,
+    pub backlog: Arc<Backlog>,
+    /// What each user's parts take of the store.
+    pub holdings: Arc<downbeat_conductor::Holdings>,
 }
 
 /// `link` tells a connection's messages from those of one that it has replaced.
@@ -230,7 +236,12 @@ impl Site {
         }
         site.load.set_drains(admin::load_drains(store).await?);
         let (oversight, files_stay) = (around.oversight.clone(), config.files.longest_keep());
-        tokio::spawn(retention::keep_forgetting(store.clone(), oversight, files_stay));
+        tokio::spawn(retention::keep_forgetting(
+            store.clone(),
+            oversight,
+            around.holdings.clone(),
+            files_stay,
+        ));
         let mut records: Vec<PartRecord> = store.unsettled_parts().await?;
         // Reservations first, for the parts that run in them.
         records.sort_by_key(|record| (record.part.window().is_none(), record.arrived));
@@ -282,6 +293,7 @@ impl Site {
                 self.look_again(conductor, placement).await
             }
             Input::Acknowledged { conductor, sequence } => {
+                self.around.backlog.acknowledge(&conductor, sequence);
                 self.followers
                     .get_mut(&conductor)
                     .into_iter()
@@ -291,7 +303,7 @@ impl Site {
                 let knows = |entry: &&mut Box<Entry>| is_same_secret(&entry.record.secret, &secret);
                 match self.parts.get_mut(&placement).filter(knows) {
                     Some(entry) => {
-                        guest.admit();
+                        guest.admit_agent_of(&entry.record.key.owner);
                         if entry.record.is_interactive && node == 0 {
                             let (sender, of) = (agent.sender.clone(), &entry.record.conductor);
                             self.switchboard.add_agent(&placement, agent.link, sender, of);

@@ -6,7 +6,7 @@ use downbeat_schemas::agent::Secret;
 use downbeat_schemas::array::Allocation;
 use downbeat_schemas::link::{Grant, Placement, Purpose, Window};
 use downbeat_schemas::{Blob, Moment, Needs, Outcome, PlacementId, Queue, Span, Subject};
-use downbeat_store::{AttemptKey, Change, StoreError};
+use downbeat_store::{AttemptKey, Change, StoreError, weigh_envelope};
 
 use super::calls::stored_placement;
 use super::disclosure::screen_limit;
@@ -45,6 +45,9 @@ impl Site {
         {
             return Err(refused(format!("placement {id} has been here before")));
         }
+        if let Some(ceiling) = self.around.holdings.reached_by(&key.owner) {
+            return Err(refused(format!("the records of your jobs take all of {ceiling} here")));
+        }
         let files = &self.around.config.files;
         files.allow(&subjob).map_err(|why| refused(why.to_string()))?;
         let hold =
@@ -73,6 +76,7 @@ impl Site {
         let attester = mandate.attestation.as_ref().map(|_| conductor.as_str());
         let portal = mandate.attestation.as_ref().and_then(|it| Some(it.portal.as_ref()?.as_str()));
         tracing::info!(job = %key.job, subjob = %key.subjob, owner = %key.owner, attester, portal, account, placement = %id, "admitted");
+        self.round.changes.extend(self.around.holdings.add(&key.owner, weigh_envelope(&envelope)));
         self.round.changes.push(Change::PartEnvelope { placement: id.clone(), envelope });
         let detail = attester.map(|it| format!("attested by {it}"));
         let record = PartRecord {

@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
-use downbeat_conductor::{Oversight, between_sweeps, forget_in_batches};
+use downbeat_conductor::{Holdings, Oversight, between_sweeps, forget_in_batches};
 use downbeat_schemas::{Moment, Span};
 use downbeat_store::{Change, Forget, Store, StoreError};
 
 use super::PartRecord;
 
 /// `files_stay` is how long parts' files are kept. Their records lead to them, so stay as long.
-pub(super) async fn keep_forgetting(store: Store, oversight: Arc<Oversight>, files_stay: Span) {
+pub(super) async fn keep_forgetting(
+    store: Store,
+    oversight: Arc<Oversight>,
+    holdings: Arc<Holdings>,
+    files_stay: Span,
+) {
     loop {
-        match forget_old_parts(&store, oversight.retention().max(files_stay)).await {
+        match forget_old_parts(&store, &holdings, oversight.retention().max(files_stay)).await {
             Ok(0) => {}
             Ok(parts) => tracing::info!(parts, "forgot old parts"),
             Err(error) => tracing::warn!(%error, "cannot forget old parts"),
@@ -20,7 +25,11 @@ pub(super) async fn keep_forgetting(store: Store, oversight: Arc<Oversight>, fil
     }
 }
 
-async fn forget_old_parts(store: &Store, retention: Span) -> Result<usize, StoreError> {
+async fn forget_old_parts(
+    store: &Store,
+    holdings: &Holdings,
+    retention: Span,
+) -> Result<usize, StoreError> {
     let (now, mut after, mut forgotten) = (Moment::now(), None, 0);
     loop {
         let page: Vec<PartRecord> = store.settled_parts(after).await?;
@@ -35,10 +44,11 @@ async fn forget_old_parts(store: &Store, retention: Span) -> Result<usize, Store
             let mandate = store.part_envelope(&record.id).await?.map(|it| it.unverified_mandate());
             if mandate.is_some_and(|it| it.is_ok_and(|mandate| mandate.expires < now)) {
                 let PartRecord { id, key, .. } = record;
+                changes.extend(holdings.remove(&key.owner, store.weigh_part(&id).await?));
+                forgotten += 1;
                 changes.push(Change::Forget(Forget::Part(id, key.owner, key.job)));
             }
         }
         forget_in_batches(store, &changes).await?;
-        forgotten += changes.len();
     }
 }

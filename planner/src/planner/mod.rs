@@ -1,5 +1,6 @@
 //! The planner's face: events in, placements out.
 
+mod floods;
 mod jobs;
 mod questions;
 mod step;

@@ -18,6 +18,22 @@ fn easy_lets_a_job_pass_only_if_it_delays_nobody() {
 }
 
 #[test]
+fn under_plan_a_newcomer_takes_turns_with_a_flood_and_does_not_stop_it() {
+    let mut planner = pool(Policy::Plan);
+    for key in 0..500 {
+        planner.submit(key, &job("flood", key.into(), &[8], &["p"])).unwrap();
+    }
+    assert_eq!(planner.arrival("flood", at(600)), at(600));
+    for key in 500..540 {
+        let submitted = planner.arrival("ada", at(600));
+        assert_eq!(submitted, at(if key < 532 { i64::from(key) - 500 } else { 600 }));
+        planner.submit(key, &Job { submitted, ..job("ada", 0, &[8], &["p"]) }).unwrap();
+    }
+    planner.set_policy(None, Policy::Fifo).unwrap();
+    assert_eq!(planner.arrival("bob", at(600)), at(600));
+}
+
+#[test]
 fn a_job_past_its_limit_keeps_its_cores_until_it_ends() {
     for policy in Policy::ALL {
         let mut planner = pool(policy);

@@ -69,8 +69,9 @@ impl FromRequestParts<Arc<Portal>> for Visitor {
         if let Some((guest, rates)) =
             parts.extensions.get::<Guest>().zip(parts.extensions.get::<Rates>())
         {
-            guest.admit();
-            rates.count(&visitor.user.subject).map_err(|why| Failure(why).into_response())?;
+            let user = &visitor.user.subject;
+            let turn = guest.await_turn(user).await.and_then(|()| rates.count(user));
+            turn.map_err(|why| Failure(why).into_response())?;
         }
         Ok(visitor)
     }

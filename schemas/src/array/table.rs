@@ -11,6 +11,8 @@ const LINE_ENDS: [char; 2] = ['\n', '\r'];
 /// A column with one of these names would change how the task itself runs.
 const TAKEN: [&str; 6] = ["PATH", "HOME", "PWD", "IFS", "ENV", "BASH_ENV"];
 const TAKEN_PREFIXES: [&str; 2] = ["DOWNBEAT_", "LD_"];
+/// A spreadsheet may pad a row with this many empty values.
+const WIDEST_SHEET: usize = 16_384;
 const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +48,7 @@ impl Table {
         while !rest.is_empty() {
             let start = text.len() - rest.len();
             let bad = |problem| BadTable { line: line_at(text.as_bytes(), start), problem };
-            let values = next_row(&mut rest, separator).map_err(|it| bad(it.into()))?;
+            let values = next_row(&mut rest, separator).map_err(bad)?;
             match &columns {
                 _ if values.iter().all(|value| value.is_empty()) => {}
                 None => columns = Some(names(&values).map_err(bad)?),
@@ -55,9 +57,12 @@ impl Table {
                     rows.push(start);
                 }
             }
+            if rows.len() > limits::TASKS as usize {
+                return Err(bad(format!("an array has at most {} tasks", limits::TASKS)));
+            }
         }
-        if !(1..=limits::TASKS as usize).contains(&rows.len()) {
-            let problem = format!("it has {} tasks; give 1 to {}", rows.len(), limits::TASKS);
+        if rows.is_empty() {
+            let problem = format!("it has 0 tasks; give 1 to {}", limits::TASKS);
             return Err(BadTable { line: line_at(text.as_bytes(), text.len()), problem });
         }
         let table = Self { text, separator, columns: columns.unwrap_or_default(), rows };
@@ -138,7 +143,7 @@ fn separator_of(text: &str) -> char {
 }
 
 /// Takes one row off the front of `rest`. Spaces around a value count only inside quotes.
-fn next_row<'a>(rest: &mut &'a str, separator: Option<char>) -> Result<Values<'a>, &'static str> {
+fn next_row<'a>(rest: &mut &'a str, separator: Option<char>) -> Result<Values<'a>, String> {
     let is_end = |c: char| Some(c) == separator || LINE_ENDS.contains(&c);
     let is_padding = |c: char| c.is_whitespace() && !is_end(c);
     let mut values = vec![];
@@ -160,9 +165,12 @@ fn next_row<'a>(rest: &mut &'a str, separator: Option<char>) -> Result<Values<'a
         let end = after.next();
         *rest = after.as_str();
         match end {
-            Some(c) if Some(c) == separator => {}
+            Some(c) if Some(c) == separator && values.len() < WIDEST_SHEET => {}
+            Some(c) if Some(c) == separator => return Err(too_wide()),
             Some(c) if !is_end(c) => {
-                return Err("text follows a closing quote; write a quote inside quotes as \"\"");
+                return Err(
+                    "text follows a closing quote; write a quote inside quotes as \"\"".into()
+                );
             }
             _ => return Ok(values),
         }
@@ -191,10 +199,14 @@ fn without_padding<'a>(values: &'a [Cow<'a, str>], least: usize) -> &'a [Cow<'a,
     values.get(..filled.max(least)).unwrap_or(values)
 }
 
+fn too_wide() -> String {
+    format!("a table has at most {} columns", limits::COLUMNS)
+}
+
 fn names(header: &[Cow<str>]) -> Result<Vec<String>, String> {
     let header = without_padding(header, 0);
     if header.len() > limits::COLUMNS {
-        return Err(format!("a table has at most {} columns", limits::COLUMNS));
+        return Err(too_wide());
     }
     let mut names: Vec<String> = vec![];
     for (number, written) in (1..).zip(header) {

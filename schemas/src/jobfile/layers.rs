@@ -154,7 +154,10 @@ impl Settings {
     /// Fills a subjob's gaps from `below`. A job's name and walltime stay with the job.
     fn over(self, mut below: Self) -> Self {
         below.env.extend(self.env);
-        below.inputs.retain(|shared| !self.inputs.contains(shared));
+        // Longer lists are refused later, and would take long to compare.
+        if below.inputs.len().max(self.inputs.len()) <= limits::DECLARED_FILES {
+            below.inputs.retain(|shared| !self.inputs.contains(shared));
+        }
         below.inputs.extend(self.inputs);
         below.attributes.extend(self.attributes);
         let is_whole =

@@ -107,7 +107,7 @@ impl Builder<'_> {
         let span = bytes(place);
         let problem = |message: String| Problem { message, span: span.clone() };
         if depth > DEPTH {
-            return Err(problem(format!("this is nested more than {DEPTH} levels deep")));
+            return Err(too_deep(span));
         }
         if event.tag().is_some_and(|tag| !is_text_tag(tag)) {
             let message = "`!` starts a YAML tag; put the value in quotes".into();
@@ -175,6 +175,10 @@ fn entries(children: Vec<Node>) -> Read<Vec<Entry>> {
     Ok(entries)
 }
 
+fn too_deep(span: Range<usize>) -> Problem {
+    Problem { message: format!("this is nested more than {DEPTH} levels deep"), span }
+}
+
 fn is_text_tag(tag: &Tag) -> bool {
     tag.is_yaml_core_schema_tag("str")
 }
@@ -189,6 +193,7 @@ fn syntax(text: &str, error: &ScanError) -> Problem {
     let nearby = || text.lines().skip(error.marker().line().saturating_sub(2)).take(2);
     let starts = |mark| nearby().any(|line| line.trim_start().starts_with(mark));
     let remedy = match error.kind() {
+        ErrorKind::RecursionLimitExceeded => return too_deep(at..at),
         _ if nearby().any(|line| line.contains('\u{a0}')) => {
             "; replace the no-break space (U+00A0) on this line or the one before"
         }

@@ -5,7 +5,7 @@ mod local_load;
 mod replay;
 
 use std::path::{Path, PathBuf};
-use std::{fmt, fs, io};
+use std::{fmt, io};
 
 use downbeat_planner::Policy;
 use downbeat_schemas::{SiteName, Span};
@@ -98,7 +98,7 @@ impl Grid {
     /// Reads a TOML file, and the logs that it names.
     pub fn read(path: &Path) -> Result<Self, BadGrid> {
         let invalid = |problem: String| BadGrid::Invalid { path: path.into(), problem };
-        let text = fs::read_to_string(path)
+        let text = crate::read_text(path, downbeat_schemas::Size::from_mib(16))
             .map_err(|cause| BadGrid::Unreadable { path: path.into(), cause })?;
         let mut grid: Self = toml::from_str(&text).map_err(|error| {
             let before = text.bytes().take(error.span().map_or(0, |span| span.start));

@@ -1,6 +1,5 @@
 //! `simulate` for a recorded workflow.
 
-use std::fs;
 use std::path::Path;
 
 use downbeat_planner::workflow::{Place, USUAL_BANDWIDTH};
@@ -26,7 +25,8 @@ pub fn run(
 ) -> Result<()> {
     let unreadable =
         |why: &dyn std::fmt::Display| failure(format!("cannot read {}: {why}", path.display()));
-    let text = fs::read_to_string(path).map_err(|error| unreadable(&error))?;
+    let text = downbeat_simulator::read_text(path, Size::from_mib(256))
+        .map_err(|error| unreadable(&error))?;
     let flow = read_workflow(&text).map_err(|error| unreadable(&error))?;
     if grid.is_some_and(|grid| grid.sites.iter().any(|site| site.local_load > 0.0)) {
         note("a workflow has the sites to itself: `local_load` is not used");

@@ -95,7 +95,7 @@ async fn assert_has_everything(store: &Store) {
     assert_eq!(store.changed_jobs(owner, 0).await.unwrap(), [(1 << 50, "job".to_owned())]);
     assert_eq!(store.children::<String>(&ticket()).await.unwrap(), ["child"]);
     assert_eq!(store.envelope(&ticket(), 1).await.unwrap(), Some(Envelope::new("signed")));
-    assert_eq!(store.output(&ticket(), 2).await.unwrap(), Vec::from_iter((3..=20).map(chunk)));
+    assert_eq!(store.output(&ticket(), 2, 32).await.unwrap(), Vec::from_iter((3..=20).map(chunk)));
     assert_eq!(store.unsettled_parts::<String>().await.unwrap(), ["part"]);
     assert_eq!(store.a_part_of_each_owner::<String>().await.unwrap(), ["part"]);
     assert_eq!(store.parts_of::<String>(owner, job).await.unwrap(), ["part"]);
@@ -140,7 +140,7 @@ async fn all_that_is_written_comes_back_from_a_backup(database: Database) {
         Forget::Part(placement(), owner, job),
     ];
     restored.commit(&old.map(Change::Forget)).await.unwrap();
-    assert_eq!(restored.output(&ticket(), 0).await.unwrap(), []);
+    assert_eq!(restored.output(&ticket(), 0, 32).await.unwrap(), []);
     assert!(!restored.is_used(&key()).await.unwrap());
     assert_eq!(restored.old_jobs::<String>(Moment::now(), None).await.unwrap(), [""; 0]);
     assert_eq!(restored.settled_parts::<String>(None).await.unwrap(), [""; 0]);

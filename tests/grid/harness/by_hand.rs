@@ -4,7 +4,7 @@ use downbeat_api::{ApiError, Link, connect_site};
 use downbeat_identity::{Credential, random};
 use downbeat_schemas::jobfile::{self, Clock, Profile};
 use downbeat_schemas::link::{
-    Epoch, FromSite, Grant, Instruction, PROTOCOL, Placement, Report, ToSite,
+    Epoch, FromSite, Grant, Instruction, Node, PROTOCOL, Placement, Report, ToSite,
 };
 use downbeat_schemas::{JobId, Mandate, Moment, Outcome, PlacementId, Span, Ticket};
 use serde_json::Value;
@@ -29,6 +29,20 @@ pub fn mandate(description: Value, sites: &[&str]) -> Mandate {
         )
         .unwrap(),
     }
+}
+
+fn start(nodes: &[Node], size: u32) -> Instruction {
+    Instruction::Start(Grant {
+        at: None,
+        membership: 1,
+        first_rank: 0,
+        size,
+        subjob_index: 0,
+        first_node: None,
+        world: [].into(),
+        ports: [].into(),
+        rendezvous: nodes[0].rendezvous.clone(),
+    })
 }
 
 /// A link to a gatekeeper, as a broker has. Kill the real broker first.
@@ -72,6 +86,10 @@ impl HandBroker {
         self.link.send(ToSite::Instruction { placement: id.clone(), instruction });
     }
 
+    pub fn acknowledge(&self, sequence: u64) {
+        self.link.send(ToSite::Acknowledge { sequence });
+    }
+
     #[track_caller]
     pub fn listen(&mut self) -> FromSite {
         let message = block_on(self.link.recv()).expect("the link is open");
@@ -94,6 +112,15 @@ impl HandBroker {
         }
     }
 
+    /// Waits for the part to check in, and starts it as a job of `size` processes.
+    pub fn grant(&mut self, id: &PlacementId, size: u32) {
+        loop {
+            if let Report::CheckedIn { nodes, .. } = self.hear(id) {
+                return self.tell(id, start(&nodes, size));
+            }
+        }
+    }
+
     /// Grants a start, as a job of `size` processes, if the part checks in.
     pub fn see_through(&mut self, id: &PlacementId, size: u32) -> Outcome {
         self.see_through_with(id, size, |_| None)
@@ -108,21 +135,7 @@ impl HandBroker {
     ) -> Outcome {
         loop {
             match self.hear(id) {
-                Report::CheckedIn { nodes, .. } => {
-                    let rendezvous = nodes[0].rendezvous.clone();
-                    let grant = Grant {
-                        at: None,
-                        membership: 1,
-                        first_rank: 0,
-                        size,
-                        subjob_index: 0,
-                        first_node: None,
-                        world: [].into(),
-                        ports: [].into(),
-                        rendezvous,
-                    };
-                    self.tell(id, Instruction::Start(grant));
-                }
+                Report::CheckedIn { nodes, .. } => self.tell(id, start(&nodes, size)),
                 Report::Ended(ending) => return ending.outcome,
                 report => answer(report).into_iter().for_each(|it| self.tell(id, it)),
             }

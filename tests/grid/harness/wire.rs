@@ -15,20 +15,29 @@ pub struct Reply {
 }
 
 impl User {
-    /// Sends `request`, such as `GET /v1/jobs`, with the user's proxy.
-    pub fn ask(&self, request: &str, headers: &[&str]) -> Reply {
+    /// Makes the handshake with the user's proxy.
+    pub fn dial(&self) -> SslStream<TcpStream> {
         let mut tls = SslConnector::builder(SslMethod::tls()).unwrap();
         tls.load_verify_locations(None, Some(&self.trust_directory)).unwrap();
         tls.set_certificate_chain_file(&self.proxy_file).unwrap();
         tls.set_private_key_file(&self.proxy_file, SslFiletype::PEM).unwrap();
-        let url = self.url.to_string();
-        let address = url.trim_start_matches("https://");
-        let tcp = TcpStream::connect(address).unwrap();
+        let tcp = TcpStream::connect(self.url.authority()).unwrap();
         tcp.set_read_timeout(Some(PATIENCE)).unwrap();
-        let mut tls = tls.build().connect(address.rsplit_once(':').unwrap().0, tcp).unwrap();
+        tls.build().connect(&self.url.host, tcp).unwrap()
+    }
+
+    /// Sends `request`, such as `GET /v1/jobs`.
+    pub fn ask(&self, request: &str, headers: &[&str]) -> Reply {
+        self.send(request, headers, &[])
+    }
+
+    /// The server may answer, and hang up, before it has read it all.
+    pub fn send(&self, request: &str, headers: &[&str], body: &[u8]) -> Reply {
+        let (mut tls, address) = (self.dial(), self.url.authority());
         // With version 1.0, a body comes unframed.
         let headers: String = headers.iter().map(|it| format!("{it}\r\n")).collect();
-        write!(tls, "{request} HTTP/1.0\r\nHost: {address}\r\n{headers}\r\n").unwrap();
+        let head = format!("{request} HTTP/1.0\r\nHost: {address}\r\n{headers}\r\n");
+        let _ = tls.write_all(&[head.as_bytes(), body].concat());
         let mut body = BufReader::new(tls);
         let headers = paragraph(&mut body);
         Reply { status: headers[0][9..12].parse().unwrap(), headers, body }

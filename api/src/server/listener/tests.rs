@@ -25,7 +25,7 @@ impl Fixture {
         credential.save(&pem).unwrap();
         let (host, trust) = (HostCredential::load(&pem, &pem).unwrap(), Trust::open(&trusted));
         let bound = Server::bind(([127, 0, 0, 1], 0).into(), host.into(), trust.unwrap().into());
-        let server = Server { lobby: Lobby::new(places), ..bound.unwrap() };
+        let server = Server { lobby: Lobby::new(places * 4), ..bound.unwrap() };
         let address = server.address().unwrap();
         tokio::spawn(server.accept(Router::new().route("/", any(async || "served")), None));
         Self { address, credential, _files: files }

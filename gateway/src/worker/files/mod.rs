@@ -54,7 +54,12 @@ pub(crate) enum ToAccount {
         wish: Wish,
     },
     Sweep,
+    /// All its running parts. The answer is [`Overgrown`].
+    Weigh(Vec<PartName>),
 }
+
+/// The parts to stop, and why.
+pub(crate) type Overgrown = Vec<(PlacementId, String)>;
 
 /// All that a worker needs to admit a part for itself.
 #[derive(Clone, Serialize, Deserialize)]
@@ -195,6 +200,15 @@ impl Answerer<ToAccount> for AccountFiles {
                         blocking(move || scratch::read(&root, &path, offset, length)).await
                     }
                 }
+            }
+            ToAccount::Weigh(running) => {
+                let place = |it: PartName| (self.directory(&it).path().into(), it.placement);
+                let running = running.into_iter().map(place).collect();
+                let (jobs, rules) = (self.worker.jobs.clone(), self.worker.config.files.scratch);
+                blocking(move || {
+                    to_json(&scratch::overgrown(&jobs, running, rules.quota, rules.keep))
+                })
+                .await
             }
             ToAccount::Sweep => to_json(&self.sweep().await?),
         }

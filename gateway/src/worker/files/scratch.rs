@@ -8,12 +8,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use downbeat_files::{FileError, FileResult, Found, Kind, read_piece, resolve_inside, survey};
+use downbeat_files::{
+    Ceiling, FileError, FileResult, Found, Kind, read_piece, resolve_inside, survey,
+};
 use downbeat_schemas::agent::{ORDERS_FILE, SCRATCH_DIRECTORY};
 use downbeat_schemas::files::FilePath;
 use downbeat_schemas::{JobId, Moment, PlacementId, Size, Span};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
+
+use super::Overgrown;
 
 /// In a job's directory from the first input on, so that no sweep takes it for a finished one's.
 pub(super) const STAGED_FILE: &str = "staged.json";
@@ -107,14 +111,50 @@ pub(super) fn discard(directory: &Path) {
     let _ = fs::remove_dir(directory);
 }
 
+fn weigh(directory: &Path) -> u64 {
+    let entries = WalkDir::new(directory).into_iter().flatten();
+    entries.filter_map(|it| it.path().symlink_metadata().ok()).map(|it| it.blocks() * 512).sum()
+}
+
+/// Each running part may take `quota`, and all together the account's share of the disk. The
+/// finished ones make room for them first, and then the largest must go.
+pub(super) fn overgrown(
+    jobs: &Path,
+    running: Vec<(PathBuf, PlacementId)>,
+    quota: Size,
+    keep: Span,
+) -> Overgrown {
+    let mut sizes = Vec::from_iter(running.into_iter().map(|(path, part)| (weigh(&path), part)));
+    sizes.sort();
+    let mut total: u64 = sizes.iter().map(|(bytes, _)| bytes).sum();
+    let share = |used| Ceiling::at(jobs, Size::from_bytes(u64::MAX), used);
+    if Ceiling::is_low_at(jobs) {
+        let weigh_ended = || all_finished(jobs).iter().map(|(_, it)| weigh(it)).sum::<u64>();
+        let mut ended = weigh_ended();
+        let room = share(total + ended).bytes().saturating_sub(total);
+        if ended > room {
+            sweep(jobs, Size::from_bytes(room), keep);
+            // Some are spared, for their outputs.
+            ended = weigh_ended();
+        }
+        total += ended;
+    }
+    let (share, mut overgrown) = (share(total), vec![]);
+    for (bytes, part) in sizes.into_iter().rev() {
+        let ceiling = match bytes > quota.bytes() {
+            true => Ceiling::Quota(quota),
+            false if total > share.bytes() => share,
+            false => break,
+        };
+        overgrown.push((part, format!("its scratch directory has outgrown {ceiling}")));
+        total -= bytes;
+    }
+    overgrown
+}
+
 /// Keeps the newest of the finished jobs' directories, as far as `quota` goes.
 pub(super) fn sweep(jobs: &Path, quota: Size, keep: Span) {
-    let mut finished: Vec<(SystemTime, PathBuf)> = fs::read_dir(jobs)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|it| finished(it.path()))
-        .collect();
+    let mut finished = all_finished(jobs);
     finished.sort();
     let mut used = 0;
     for (since, directory) in finished.into_iter().rev() {
@@ -122,18 +162,21 @@ pub(super) fn sweep(jobs: &Path, quota: Size, keep: Span) {
         if !is_old && directory.join(SPARED).exists() {
             continue;
         }
-        let files = || {
-            WalkDir::new(&directory)
-                .into_iter()
-                .flatten()
-                .filter_map(|it| it.path().symlink_metadata().ok())
-        };
-        let with_it = (!is_old).then(|| used + files().map(|it| it.blocks() * 512).sum::<u64>());
+        let with_it = (!is_old).then(|| used + weigh(&directory));
         match with_it.filter(|bytes| *bytes <= quota.bytes()) {
             Some(bytes) => used = bytes,
             None => discard(&directory),
         }
     }
+}
+
+fn all_finished(jobs: &Path) -> Vec<(SystemTime, PathBuf)> {
+    fs::read_dir(jobs)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|it| finished(it.path()))
+        .collect()
 }
 
 /// A job's directory last changed when our own files were taken out of it.

@@ -102,7 +102,8 @@ impl ForkQueue {
     }
 
     fn plan(&mut self, job: &ForkJob) {
-        let planned = self.planned(job);
+        let submitted = self.planner.arrival(job.owner.as_str(), job.arrived);
+        let planned = Job { submitted, ..self.planned(job) };
         let _ = self.planner.submit(job.id.clone(), &planned);
     }
 
