@@ -132,6 +132,8 @@ pub struct JobQuery {
     /// Only jobs that have not ended.
     pub active: bool,
     pub state: Option<JobState>,
+    /// Only jobs with `reserve: only`.
+    pub reservations: bool,
     /// Only jobs with exactly this name.
     pub name: Option<String>,
     pub label: Option<Label>,

@@ -63,7 +63,7 @@ impl JobApi for Conductor {
             None => None,
         };
         let labels = query.label.iter().map(|it| (it.key.clone(), it.value.clone())).collect();
-        let search = Search {
+        let mut search = Search {
             only_active: query.active,
             state: query.state,
             tags: Tag::all(query.name.as_deref(), &labels),
@@ -71,7 +71,20 @@ impl JobApi for Conductor {
             before: before.into_iter().chain(query.until).min(),
             limit: query.page_size(),
         };
-        self.statuses(self.store.search(&caller.subject, &search).await.map_err(unavailable)?).await
+        let (mut found, most) = (vec![], search.limit as usize);
+        loop {
+            let page: Vec<JobRecord> =
+                self.store.search(&caller.subject, &search).await.map_err(unavailable)?;
+            let is_last = page.len() < most;
+            search.before = page.last().map(|it| it.job.submitted);
+            found.extend(
+                page.into_iter().filter(|it| !query.reservations || it.job.is_reservation()),
+            );
+            if is_last || found.len() >= most {
+                found.truncate(most);
+                return self.statuses(found).await;
+            }
+        }
     }
 
     async fn events(

@@ -1,5 +1,6 @@
 //! A user's reservations, which to a server are jobs with `reserve: only`.
 
+use downbeat_api::JobQuery;
 use downbeat_schemas::jobfile::Draft;
 use downbeat_schemas::{Description, JobStatus, Reserve};
 use miette::{Result, ensure, miette};
@@ -10,13 +11,7 @@ use crate::terminal::failure;
 impl Session {
     /// Those that have not ended, newest first.
     pub async fn reservations(&self) -> Result<Vec<JobStatus>> {
-        let mut reservations = vec![];
-        for job in self.jobs(&downbeat_api::JobQuery::active(), u32::MAX).await? {
-            if job.started.is_none() && job.array.is_none() && self.is_reservation(&job).await? {
-                reservations.push(job);
-            }
-        }
-        Ok(reservations)
+        self.jobs(&JobQuery { reservations: true, ..JobQuery::active() }, u32::MAX).await
     }
 
     /// What an id or a prefix stands for. Here `last` is the newest reservation, not the newest job.

@@ -246,6 +246,9 @@ fn the_list_has_a_reservation_that_is_not_booked_yet() {
     grid.sites_until(|site| site.unreachable.is_some());
     let wish = grid.user.submit(json!({"reserve": "only", "walltime": "10m", "site": "north"}));
     wish.command(&["hold"]).exits(0);
+    grid.user.submit(json!({"command": "true"}));
+    let first = grid.user.ask("GET /v1/jobs?reservations=true&limit=1", &[]).json();
+    assert_eq!(first[0]["id"], wish.id);
     let listed = grid.user.downbeat(&["reserve", "list", "--json"]).json();
     assert_eq!([&listed[0]["id"], &listed[0]["state"]], [wish.id.as_str(), "held"]);
 }

@@ -43,8 +43,13 @@ impl Job {
         })
     }
 
+    /// It books a window for later jobs, and runs nothing.
+    pub fn is_reservation(&self) -> bool {
+        self.terms.reserve == Reserve::Only
+    }
+
     pub(super) fn is_reservation_made(&self) -> bool {
-        self.terms.reserve == Reserve::Only && self.phase == Phase::Gathering
+        self.is_reservation() && self.phase == Phase::Gathering
     }
 
     pub(super) fn begin_booking(&mut self, start: Moment, step: &mut Step) {
