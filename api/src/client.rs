@@ -11,7 +11,7 @@ use downbeat_identity::{BearerToken, Credential, Proof, Trust};
 use downbeat_schemas::array::FailedTasks;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
 use downbeat_schemas::usage::{UsageQuery, UsageRecord, UsageRow};
-use downbeat_schemas::{Control, Envelope, JobStatus, SiteStatus, Subject, Update, limits};
+use downbeat_schemas::{Control, Envelope, JobStatus, Moment, SiteStatus, Subject, Update, limits};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, HOST, UPGRADE};
@@ -22,7 +22,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use crate::dial::{LINK_PROTOCOL, Requester, client_context, dial, read_body};
+use crate::dial::{LINK_PROTOCOL, Requester, client_context, dial, read_body, subject_if_trusted};
 use crate::jobs::Submission;
 use crate::{Addresses, ApiError, Follow, Identity, JobQuery, Link, LiveLink, Login, ServerUrl};
 
@@ -38,6 +38,8 @@ pub struct Client(Arc<Shared>);
 struct Shared {
     addresses: Addresses,
     server: Subject,
+    /// The server has the caller's own subject, and need not have a name for its address.
+    is_own: bool,
     context: Mutex<SslContext>,
     token: Option<BearerToken>,
     trust: Arc<Trust>,
@@ -51,6 +53,25 @@ impl Client {
         trust: Arc<Trust>,
     ) -> Result<Self, ApiError> {
         Self::open(url.into(), client_context(Some(credential))?, None, trust).await
+    }
+
+    /// Calls the server whose credential `host` is, at an address that its certificate may lack.
+    pub async fn connect_to_own(
+        url: ServerUrl,
+        host: &Credential,
+        trust: Arc<Trust>,
+    ) -> Result<Self, ApiError> {
+        let client = Self(Arc::new(Shared {
+            addresses: (&url).into(),
+            server: host.subject().clone(),
+            is_own: true,
+            context: Mutex::new(client_context(Some(host))?),
+            token: None,
+            trust,
+            idle: Mutex::default(),
+        }));
+        client.keep(client.requester().await?);
+        Ok(client)
     }
 
     pub async fn connect_by(
@@ -79,9 +100,10 @@ impl Client {
         token: Option<BearerToken>,
         trust: Arc<Trust>,
     ) -> Result<Self, ApiError> {
-        let (requester, server) = addresses.first(|url| reach(url, &context, &trust)).await?;
+        let (requester, server) =
+            addresses.first(|url| reach(url, &context, &trust, false)).await?;
         let (idle, context) = (Mutex::new(vec![requester]), Mutex::new(context));
-        Ok(Self(Arc::new(Shared { addresses, server, context, token, trust, idle })))
+        Ok(Self(Arc::new(Shared { addresses, server, is_own: false, context, token, trust, idle })))
     }
 
     pub fn token(&self) -> Option<&BearerToken> {
@@ -288,10 +310,13 @@ impl Client {
                 return Ok(requester);
             }
         }
-        let (requester, now) = addresses.first(|url| reach(url, context, trust)).await?;
+        let (requester, now) =
+            addresses.first(|url| reach(url, context, trust, self.0.is_own)).await?;
         if now != *server {
             let url = self.url();
-            return Err(ApiError::Untrusted(format!("{url} was {server}, and is now {now}")));
+            return Err(ApiError::Untrusted(format!(
+                "{url} answers as {now}, and not as {server}"
+            )));
         }
         Ok(requester)
     }
@@ -316,9 +341,13 @@ async fn reach(
     url: &ServerUrl,
     context: &SslContext,
     trust: &Trust,
+    has_any_name: bool,
 ) -> Result<(Requester, Subject), ApiError> {
     let dialled = dial(url, context).await?;
-    let server = dialled.verify(url, trust)?;
+    let server = match has_any_name {
+        true => subject_if_trusted(url, trust.verify(&dialled.chain, Moment::now()))?,
+        false => dialled.verify(url, trust)?,
+    };
     Ok((dialled.requester, server))
 }
 

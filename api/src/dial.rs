@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use downbeat_identity::{Credential, Trust, key_digest, same_subject};
+use downbeat_identity::{Credential, Peer, Rejection, Trust, key_digest, same_subject};
 use downbeat_schemas::agent::{Contact, FromAgent, ToAgent};
 use downbeat_schemas::link::{FromSite, PROTOCOL, ToSite};
 use downbeat_schemas::{Blob, Moment, Subject, limits};
@@ -52,10 +52,7 @@ pub(crate) struct Dialled {
 
 impl Dialled {
     pub fn verify(&self, url: &ServerUrl, trust: &Trust) -> Result<Subject, ApiError> {
-        match trust.verify_server(&self.chain, &url.host, Moment::now()) {
-            Ok(server) => Ok(server.subject),
-            Err(why) => Err(ApiError::Untrusted(format!("{url} cannot be trusted: {why}"))),
-        }
+        subject_if_trusted(url, trust.verify_server(&self.chain, &url.host, Moment::now()))
     }
 
     pub async fn upgrade(
@@ -65,6 +62,14 @@ impl Dialled {
     ) -> Result<TokioIo<Upgraded>, ApiError> {
         upgrade(&mut self.requester, &url.authority(), url, path).await
     }
+}
+
+pub(crate) fn subject_if_trusted(
+    url: &ServerUrl,
+    verdict: Result<Peer, Rejection>,
+) -> Result<Subject, ApiError> {
+    let untrusted = |why| ApiError::Untrusted(format!("{url} cannot be trusted: {why}"));
+    verdict.map(|server| server.subject).map_err(untrusted)
 }
 
 async fn upgrade(

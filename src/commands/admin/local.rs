@@ -34,15 +34,6 @@ pub async fn connect(config: &Path) -> Result<Client> {
     let trust = Arc::new(Trust::open(&directory.join(trust)).map_err(failure)?);
     let port = listen.map_or(GATEKEEPER_PORT, |it| it.port());
     let address = listen.map(|it| it.ip()).filter(|it| !it.is_unspecified());
-    let by_address =
-        ServerUrl { host: address.unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string(), port };
-    let client = match Client::connect(&by_address, &host, trust.clone()).await {
-        // Most certificates are for a name only.
-        Err(why) if why.is_refusal() => {
-            let name = host.subject().as_str().rsplit(['=', '/']).next().unwrap_or_default();
-            Client::connect(&ServerUrl { host: name.into(), port }, &host, trust).await
-        }
-        connected => connected,
-    };
-    client.map_err(failure)
+    let url = ServerUrl { host: address.unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string(), port };
+    Client::connect_to_own(url, &host, trust).await.map_err(failure)
 }

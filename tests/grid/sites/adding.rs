@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use downbeat_schemas::JobState;
+use downbeat_schemas::{JobState, Moment, Span};
 use serde_json::json;
 
 use super::{admin, all_are_linked, listed};
-use crate::harness::{BROKER, Grid, Site, assert_says, eventually};
+use crate::harness::{BROKER, Grid, Site, assert_says, block_on, eventually};
 
 fn add(grid: &Grid, site: &str) {
     admin(grid, site, &["add-broker", Grid::subject(BROKER).as_str()]).text();
@@ -23,6 +23,24 @@ fn a_broker_starts_with_no_site_and_gains_one_by_a_command_on_each_side() {
     grid.user.submit(json!({"command": "true"})).succeeds();
     add(&grid, "north");
     assert_eq!(grid[BROKER].log().matches("linked").count(), 1);
+}
+
+#[test]
+fn the_server_on_this_machine_is_known_by_its_subject_and_not_by_a_name() {
+    let mut grid = Grid::of([]);
+    grid.found_stranger(Site::fork("north", 1));
+    let (now, hour, north) = (Moment::now(), Span::from_hours(1), Grid::subject("north"));
+    let nameless = grid.authority.issue_host(&north, &["login.invalid"], now - hour, now + hour);
+    nameless.unwrap().save(&grid["north"].credential_file()).unwrap();
+    eventually("it shows that certificate", || {
+        let shown = block_on(downbeat_api::sound(&grid["north"].url)).unwrap().chain;
+        shown[0] == grid["north"].credential().chain()[0]
+    });
+    admin(&grid, "north", &["add-broker", Grid::subject(BROKER).as_str()]).text();
+
+    let (own, other) = (grid["north"].url.authority(), grid[BROKER].url.authority());
+    grid["north"].edit_config(|old| old.replace(&own, &other));
+    admin(&grid, "north", &["reload"]).is_refused("and not as /O=Test/CN=north");
 }
 
 #[test]
