@@ -1,6 +1,6 @@
 //! Each caller states the protocol that it speaks, and the one who is called judges it.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use axum::extract::Request;
 use axum::response::Response;
@@ -25,10 +25,11 @@ pub fn check_protocol(we: &str, they: &str, stated: u32) -> Result<(), String> {
 }
 
 fn check_caller(stated: u32) -> Result<(), String> {
-    // Agents call again every second, and there may be thousands.
-    static LAST_LOGGED: AtomicU32 = AtomicU32::new(PROTOCOL);
+    // A bit for each: thousands of agents may call every second, and anybody can state any number.
+    static LOGGED: AtomicU64 = AtomicU64::new(0);
     check_protocol("the server", "its caller", stated).inspect_err(|why| {
-        if LAST_LOGGED.swap(stated, Ordering::Relaxed) != stated {
+        let bit = 1 << (stated % u64::BITS);
+        if LOGGED.fetch_or(bit, Ordering::Relaxed) & bit == 0 {
             tracing::warn!("{why}");
         }
     })

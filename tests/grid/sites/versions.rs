@@ -34,7 +34,10 @@ fn every_door_of_a_server_refuses_another_protocol_and_says_whom_to_upgrade() {
         });
         assert_says(answer.unwrap_err(), "upgrade its caller");
     }
-    assert_eq!(grid["north"].log().matches("upgrade its caller").count(), 1);
+    grid.user.at(&grid["north"]).ask("GET /v1/jobs", &[&format!("Downbeat-Protocol: {NEXT}")]);
+    for complaint in ["upgrade its caller", "upgrade the server"] {
+        assert_eq!(grid["north"].log().matches(complaint).count(), 1);
+    }
 }
 
 #[test]
