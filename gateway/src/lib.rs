@@ -28,6 +28,6 @@ mod worker;
 pub use config::Config;
 pub use daemon::Gatekeeper;
 pub use error::StartError;
-pub use privilege::{Account, Launcher, Programs, become_daemon};
+pub use privilege::{Account, Launcher, Programs, become_daemon, only_root_can_change};
 pub use reload::LiveConfig;
 pub use worker::{make_private, serve_account};

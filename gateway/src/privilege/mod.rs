@@ -22,7 +22,8 @@ use downbeat_api::HostCredential;
 use downbeat_identity::{Credential, CredentialError};
 pub use launcher::{Launcher, Programs};
 pub(crate) use line::LauncherLine;
-pub(crate) use root_owned::{only_root_can_change, trusted_paths};
+pub use root_owned::only_root_can_change;
+pub(crate) use root_owned::trusted_paths;
 
 use crate::config::{Mode, MultiUser};
 use crate::{Config, Gatekeeper, LiveConfig, StartError};

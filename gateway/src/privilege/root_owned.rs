@@ -32,7 +32,7 @@ fn inside(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 /// `path` need not exist, as long as only root can create it.
-pub(crate) fn only_root_can_change(path: &Path) -> Result<(), StartError> {
+pub fn only_root_can_change(path: &Path) -> Result<(), StartError> {
     let path = std::path::absolute(Path::new(".").join(path));
     let path = path.map_err(cannot("find the configuration"))?;
     let Some(step) = weak_step(&path, false) else { return Ok(()) };

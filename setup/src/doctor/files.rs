@@ -5,7 +5,7 @@ use std::path::Path;
 
 use downbeat_store::Database;
 use nix::sys::statvfs::statvfs;
-use nix::unistd::{AccessFlags, User, access, geteuid};
+use nix::unistd::{AccessFlags, User, access, getegid, geteuid};
 
 use super::Check;
 use super::report::Report;
@@ -22,12 +22,19 @@ fn mode(path: &Path) -> (u32, String) {
 }
 
 pub(super) fn check_secret(path: &Path, what: &str, report: &Report) {
+    let (user, group) = (geteuid(), getegid().as_raw());
+    let owners = path.metadata().map_or((user.as_raw(), group), |it| (it.uid(), it.gid()));
+    // `chmod go=` would shut a service's account out of a file of root's.
+    let reads_by_group = !user.is_root() && owners.0 != user.as_raw();
     let (mode, path) = mode(path);
-    let remedy = format!("run `chmod go= {path}`");
+    let remedy = match reads_by_group {
+        true => format!("run `chgrp {group} {path}` and `chmod 640 {path}`"),
+        false => format!("run `chmod go= {path}`"),
+    };
     if mode & 0o006 != 0 {
         let remedy = format!("{remedy}, and replace the secret if others may have copied it");
         report.fault(Check::Files, format!("anybody has access to {what} in {path}"), remedy);
-    } else if mode & 0o060 != 0 {
+    } else if mode & 0o060 != 0 && !(reads_by_group && owners.1 == group) {
         let remedy = format!("{remedy}, unless only the server's account is in that group");
         report.warn(Check::Files, format!("a group has access to {what} in {path}"), remedy);
     }

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use downbeat_gateway::{Config, StartError};
+use downbeat_gateway::{Config, StartError, only_root_can_change};
 use downbeat_identity::{Credential, Rejection, Trust};
 use downbeat_schemas::Moment;
 use futures_util::future::join_all;
@@ -75,11 +75,14 @@ fn of_personal(server: &Server, report: &Report) -> Vec<Actor> {
     files::check_unchangeable(server, report);
     let owners = [server.state, server.file].map(|path| path.metadata().map(|it| it.uid()));
     let other = owners.into_iter().flatten().find(|uid| ![0, geteuid().as_raw()].contains(uid));
-    let Some(other) = other else { return vec![Actor::Owner] };
-    let text = format!(
-        "this personal gatekeeper is that of uid {other}, so its batch system was not tried"
-    );
-    report.fault(Check::Accounts, text, "run this as its owner");
+    let exposure = only_root_can_change(server.file).err().filter(|_| geteuid().is_root());
+    let why = match (other, exposure) {
+        (Some(uid), _) => format!("this personal gatekeeper is that of uid {uid}"),
+        (None, Some(_)) => format!("others than root can change {}", server.file.display()),
+        (None, None) => return vec![Actor::Owner],
+    };
+    let text = format!("{why}, so its batch system was not tried");
+    report.fault(Check::Accounts, text, "run this as its owner, or move it where only they write");
     vec![]
 }
 

@@ -1,11 +1,13 @@
 //! Makes the account, the directories and the files.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use downbeat_gateway::only_root_can_change;
+use nix::sys::stat::{Mode, umask};
 use nix::unistd::User;
 use tempfile::NamedTempFile;
 
@@ -73,9 +75,13 @@ pub fn install(
             in_the_way.join(" and ")
         )));
     }
+    // The caller's might hide the directories from the service's account.
+    umask(Mode::S_IWGRP | Mode::S_IWOTH);
     for directory in drafts.iter().map(|it| &it.path).chain([&layout.state]).map(|it| parent(it)) {
         make_directory(directory, 0o755)?;
         if layout.account().is_some() {
+            // Others could swap a unit that root will start, or a file that it gives away.
+            only_root_can_change(directory).map_err(|why| InitError::Refused(why.to_string()))?;
             open_to_all(directory, "open it with `chmod o+x`, or choose another place")?;
         }
     }
@@ -108,14 +114,9 @@ fn give(path: &Path, account: Option<&User>) -> io::Result<()> {
     account.map_or(Ok(()), |it| chown(path, Some(it.uid.as_raw()), Some(it.gid.as_raw())))
 }
 
-/// Whatever the umask. One that is there stays as it is.
+/// One that is there stays as it is.
 fn make_directory(path: &Path, mode: u32) -> Result<(), InitError> {
-    if path.is_dir() {
-        return Ok(());
-    }
-    path.parent().map_or(Ok(()), |above| make_directory(above, 0o755))?;
-    let made =
-        fs::create_dir(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)));
+    let made = DirBuilder::new().recursive(true).mode(mode).create(path);
     made.map_err(cannot(format!("make {}", path.display())))
 }
 

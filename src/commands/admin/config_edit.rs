@@ -1,13 +1,15 @@
 //! Changes a configuration file, and keeps its comments, layout, owner and mode.
 
 use std::fmt;
-use std::fs::{self, File};
+use std::fs::{File, Metadata};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use downbeat_api::without_passwords;
 use miette::{Result, miette};
+use nix::fcntl::OFlag;
 use toml_edit::visit_mut::{VisitMut, visit_table_mut};
 use toml_edit::{Array, DocumentMut, Item, RawString, Table, TableLike, Value};
 
@@ -15,8 +17,40 @@ pub struct Draft {
     path: PathBuf,
     original: String,
     document: DocumentMut,
-    /// Keeps two commands from undoing each other's changes.
-    _lock: File,
+    place: Place,
+}
+
+/// Where the file was read. Root may be editing a user's, whose links can change meanwhile.
+struct Place {
+    /// Locked, which keeps two commands from undoing each other's changes.
+    directory: File,
+    /// By way of `directory`.
+    path: PathBuf,
+    metadata: Metadata,
+}
+
+impl Place {
+    fn read(path: &Path) -> io::Result<(Self, String)> {
+        let real = path.canonicalize()?;
+        let (parent, name) =
+            real.parent().zip(real.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+        let directory = File::open(parent)?;
+        directory.lock()?;
+        let path = Path::new("/proc/self/fd").join(directory.as_raw_fd().to_string()).join(name);
+        let file = File::options().read(true).custom_flags(OFlag::O_NOFOLLOW.bits()).open(&path)?;
+        Ok((Self { directory, path, metadata: file.metadata()? }, io::read_to_string(file)?))
+    }
+
+    fn replace(&self, text: &str) -> io::Result<()> {
+        let Self { directory, path, metadata } = self;
+        let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        fchown(&new, Some(metadata.uid()), Some(metadata.gid()))?;
+        new.as_file().set_permissions(metadata.permissions())?;
+        new.write_all(text.as_bytes())?;
+        new.as_file().sync_all()?;
+        new.persist(path)?;
+        directory.sync_all()
+    }
 }
 
 impl fmt::Display for Draft {
@@ -31,16 +65,15 @@ impl Draft {
         let read = || {
             let path = std::path::absolute(given)?;
             std::env::set_current_dir(path.parent().unwrap_or(&path))?;
-            let lock = File::open(".")?;
-            lock.lock()?;
-            io::Result::Ok((fs::read_to_string(&path)?, path, lock))
+            io::Result::Ok((Place::read(&path)?, path))
         };
         let name = given.display();
-        let (original, path, _lock) = read().map_err(|why| miette!("cannot read {name}: {why}"))?;
+        let ((place, original), path) =
+            read().map_err(|why| miette!("cannot read {name}: {why}"))?;
         let document = original.replace("\r\n", "\n").parse::<DocumentMut>();
         let document =
             document.map_err(|why| miette!("{name}: {}", without_passwords(&why.to_string())))?;
-        Ok(Self { path, original, document, _lock })
+        Ok(Self { path, original, document, place })
     }
 
     pub fn path(&self) -> &Path {
@@ -141,18 +174,10 @@ impl Draft {
         if text.parse::<toml::Table>() == self.original.parse() {
             return Ok(false);
         }
-        let replace = || {
-            let target = self.path.canonicalize()?;
-            let (old, directory) = (target.metadata()?, target.parent().unwrap_or(&target));
-            let mut new = tempfile::NamedTempFile::new_in(directory)?;
-            fchown(&new, Some(old.uid()), Some(old.gid()))?;
-            new.as_file().set_permissions(old.permissions())?;
-            new.write_all(text.as_bytes())?;
-            new.as_file().sync_all()?;
-            new.persist(&target)?;
-            File::open(directory)?.sync_all()
-        };
-        replace().map(|()| true).map_err(|why| miette!("cannot write {self}: {why}"))
+        self.place
+            .replace(&text)
+            .map(|()| true)
+            .map_err(|why| miette!("cannot write {self}: {why}"))
     }
 
     fn table(&mut self, path: &[&str]) -> Option<&mut dyn TableLike> {
@@ -220,5 +245,30 @@ fn comments(text: Option<&RawString>) -> String {
     match raw(text).trim_end() {
         "" => String::new(),
         lines => format!("{lines}\n"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_link_that_changes_meanwhile_leads_to_no_other_file() {
+        let root = tempfile::tempdir().unwrap();
+        let at = |name: &str| root.path().join(name);
+        for name in ["own", "other"] {
+            fs::create_dir(at(name)).unwrap();
+            fs::write(at(name).join("file"), name).unwrap();
+        }
+        symlink("own/file", at("link")).unwrap();
+        let (place, text) = Place::read(&at("link")).unwrap();
+        fs::rename(at("own"), at("moved")).unwrap();
+        symlink("other", at("own")).unwrap();
+        place.replace(&format!("{text}, edited")).unwrap();
+        assert_eq!(fs::read_to_string(at("moved/file")).unwrap(), "own, edited");
+        assert_eq!(fs::read_to_string(at("other/file")).unwrap(), "other");
     }
 }

@@ -208,6 +208,30 @@ fn as_root_it_sets_up_servers_for_many_users() {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn as_root_it_writes_and_runs_nothing_where_others_can_swap_files() {
+    let grid = Grid::empty();
+    let (certificate, open) = (certify(&grid, "north"), grid.directory.join("open"));
+    let root = User { program: grid.directory.join("downbeat"), ..grid.user.clone() };
+    grid.user.sh(&format!("install {:?} {:?}", grid.user.program, root.program)).exits(0);
+    root.sh(&format!("mkdir -m 777 {open:?}")).exits(0);
+    let (_held, address) = spare_address();
+    let options =
+        ["--certificate", &certificate, "--listen", &address, "--dir", open.to_str().unwrap()];
+    root.downbeat(&[&["init", "broker", "--account=daemon"], &options[..]].concat())
+        .is_refused("others can change");
+    assert!(!open.join("broker/hostkey.pem").exists());
+
+    let personal = ["init", "gatekeeper", "--personal", "--name=north", "--adapter=fork"];
+    root.downbeat(&[&personal[..], &options].concat()).exits(0);
+    Diagnosis::of(&root, &["--config", open.join("gatekeeper.toml").to_str().unwrap()], 1).fault(
+        Accounts,
+        "its batch system was not tried",
+        "its owner",
+    );
+}
+
+#[test]
 #[ignore = "needs root, systemd-analyze and Slurm"]
 fn real_slurm_is_found_and_a_trial_job_goes_through_each_partition() {
     let (grid, cluster) = (Grid::empty(), Cluster::new(SLURM));
