@@ -115,6 +115,7 @@ impl Part {
         let Some(node) = self.nodes.get_mut(&index) else { return };
         node.connected = false;
         if self.ended.is_none() {
+            self.batch.await_record(step.now);
             self.batch.watch_closely(step);
         }
     }

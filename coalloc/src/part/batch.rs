@@ -152,6 +152,11 @@ impl Batch {
         *watch_until = (now + CLOSE_WATCH).min(*watch_until);
     }
 
+    /// An agent was there until now, whatever the listings have said, so its record gets the full time.
+    pub fn await_record(&mut self, now: Moment) {
+        self.memory.over.iter_mut().for_each(|over| over.since = now);
+    }
+
     pub fn send_signal(&mut self, signal: Signal) {
         self.memory.signal = Some(signal);
     }

@@ -190,8 +190,10 @@ impl Striker {
             return Ok((!self.keeps_down(name)).then(|| (name.into(), vec![pid])));
         }
         let all = Process::all();
+        let agent = |pid: Pid| all.iter().find(|it| it.pid == pid && it.is("agent"));
+        // What an agent has only just forked looks like an agent too.
         let is_inner = |it: &Process| {
-            it.is("agent") && all.iter().any(|other| other.pid == it.parent && other.is("agent"))
+            it.is("agent") && agent(it.parent).is_some_and(|keeper| agent(keeper.parent).is_none())
         };
         let fitting = all.iter().filter(|it| match victim {
             Victim::Client => it.is("submit"),

@@ -157,13 +157,14 @@ impl Case<'_> {
         let disk_was_full =
             |site: &str| self.blows().any(|blow| blow.fault == FullJobs && blow.target == site);
         let says = |words: &[&str]| words.iter().any(|words| reason.contains(words));
-        let lost_its_agent = struck(&[Kill(Agent), Kill(KeeperAndAgent)]);
-        let is_true = if let Some((_, code)) = reason.split_once("exited with code ") {
+        // A batch system kills all that is left of a job whose keeper has died.
+        let lost_its_agent = struck(&[Kill(Keeper), Kill(Agent), Kill(KeeperAndAgent)]);
+        let is_true = if says(&["killed by signal 9", "exited with code 137"]) {
+            struck(&[Kill(Program), Kill(Keeper), Kill(KeeperAndAgent)])
+        } else if let Some((_, code)) = reason.split_once("exited with code ") {
             let code =
                 code.split(|c: char| !c.is_ascii_digit()).next().and_then(|it| it.parse().ok());
             runs.iter().any(|run| code.is_some() && run.code() == code)
-        } else if says(&["killed by signal 9"]) {
-            struck(&[Kill(Program)])
         } else if says(&["too late"]) {
             let Spec { ranks, retries, .. } = self.order.spec;
             ranks > 1 && runs.len() < (ranks * (retries + 1)) as usize

@@ -228,3 +228,18 @@ fn a_clock_that_is_set_back_does_not_lengthen_a_pause() {
     scene.now = Moment::EPOCH;
     assert_eq!(calls(scene.on(Event::Tick)), [Call::Submit]);
 }
+
+#[test]
+fn a_job_that_has_long_been_unlisted_is_not_lost_the_moment_its_link_breaks() {
+    let mut scene = Scene::running(1);
+    let poll_until_overdue = |scene: &mut Scene| {
+        scene.poll(BatchState::Absent);
+        scene.now = scene.now + RULES.record_delay;
+        scene.poll(BatchState::Absent);
+    };
+    poll_until_overdue(&mut scene);
+    scene.on(Event::Disconnected(0));
+    assert_eq!(scene.outcome(), None);
+    poll_until_overdue(&mut scene);
+    assert!(matches!(scene.outcome(), Some(Outcome::Lost { .. })));
+}
