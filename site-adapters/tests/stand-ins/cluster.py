@@ -85,14 +85,21 @@ def state_path(name: str) -> str:
     return os.path.join(os.environ["STAND_IN_STATE"], name)
 
 
+def save(name: str, contents: bytes) -> None:
+    """All at once, since a command that takes too long is killed."""
+    with open(state_path("stand-in.draft"), "wb") as file:
+        file.write(contents)
+    os.replace(state_path("stand-in.draft"), state_path(name))
+
+
 @contextmanager
 def opened() -> Iterator[Jobs]:
     """Locks the jobs. Afterwards, starts those that can start, and saves them."""
-    with open(state_path("stand-in.jobs"), "a+b") as file:
-        fcntl.lockf(file, fcntl.LOCK_EX)
-        file.seek(0)
-        saved = file.read()
-        jobs: Jobs = pickle.loads(saved) if saved else {}
+    with open(state_path("stand-in.lock"), "ab") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        jobs: Jobs = {}
+        with suppress(FileNotFoundError), open(state_path("stand-in.jobs"), "rb") as file:
+            jobs = pickle.load(file)
         yield jobs
         for job in jobs.values():
             is_early = job.reservation and not diary.is_open(job.reservation)
@@ -100,8 +107,7 @@ def opened() -> Iterator[Jobs]:
                 job.hosts = job.place(free_cores(jobs))
                 if job.hosts:
                     job.pid, job.started = start(job), time.time()
-        file.truncate(0)
-        pickle.dump(jobs, file)
+        save("stand-in.jobs", pickle.dumps(jobs))
 
 
 def free_cores(jobs: Jobs) -> dict[str, int]:

@@ -28,8 +28,7 @@ def opened() -> Iterator[Diary]:
     with cluster.opened():
         diary = read()
         yield diary
-        with open(cluster.state_path("stand-in.reservations"), "w") as file:
-            json.dump(diary, file)
+        cluster.save("stand-in.reservations", json.dumps(diary).encode())
 
 
 def moment(text: str, form: str) -> float:
