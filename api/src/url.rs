@@ -44,7 +44,10 @@ impl FromStr for ServerUrl {
                 "" => GATEKEEPER_PORT,
                 _ => uri.port_u16()?,
             };
-            Some(Self { host: host.trim_matches(['[', ']']).into(), port })
+            // Only an IPv6 address stands in brackets.
+            let inside = host.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+            let is_sound = inside.map_or(!host.contains(['[', ']']), |it| it.contains(':'));
+            is_sound.then(|| Self { host: inside.unwrap_or(host).into(), port })
         };
         parsed().ok_or_else(|| BadUrl(text.into()))
     }
@@ -73,7 +76,9 @@ mod tests {
 
     #[test]
     fn nothing_is_dropped_silently() {
-        for text in ["", "http://north", "https://north/jobs", "north:99999", "https://me@north"] {
+        for text in
+            ["", "[]", "http://north", "https://north/jobs", "north:99999", "https://me@north"]
+        {
             assert!(text.parse::<ServerUrl>().is_err(), "{text}");
         }
     }
