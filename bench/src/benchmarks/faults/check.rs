@@ -118,7 +118,7 @@ impl Case<'_> {
                 continue;
             }
             require(
-                told.state == *state,
+                told.state == if spec.shape == Shape::Workflow { JobState::Failed } else { *state },
                 format!("it is {}, but {step:?} is {state}", told.state),
             )?;
             let mut later = told.steps[index + 1..].iter();
@@ -168,7 +168,7 @@ impl Case<'_> {
         } else if says(&["too late"]) {
             let Spec { ranks, retries, .. } = self.order.spec;
             ranks > 1 && runs.len() < (ranks * (retries + 1)) as usize
-        } else if says(&["no exit record"]) {
+        } else if says(&["no exit record", "ended before the job did"]) {
             lost_its_agent
         } else if says(&["cannot write the host file: No space left"]) {
             SITES.into_iter().any(|site| says(&[site]) && disk_was_full(site))
