@@ -249,6 +249,26 @@ fn a_task_has_its_own_copy_of_an_input_that_is_an_output() {
 }
 
 #[test]
+fn a_task_gets_the_links_of_the_one_before_but_nothing_that_it_did() {
+    let grid = Grid::of([Site::fork("north", 1)]);
+    shell(
+        &grid.user,
+        "mkdir a b run-1 run-2 run-3; echo in | tee run-1/in run-2/in run-3/in a/x b/y",
+    );
+    let command = "n=$DOWNBEAT_TASK; seen=$(find -L . -type f ! -name out ! -name made | sort); stat -c %y a > run-$n/made; \
+                   echo $seen > run-$n/out; rm b; ln -s a b; mkdir stray; touch stray/file run-$n/stray";
+    let job = grid.user.submit(json!({
+        "command": command, "array": "1-3",
+        "inputs": ["a", "b", "run-*"], "outputs": ["run-{task}/out", "run-{task}/made"],
+    }));
+    job.succeeds();
+    job.command(&["get"]).exits(0);
+    let inputs = "./a/x ./b/y ./run-1/in ./run-2/in ./run-3/in\n";
+    assert_eq!(shell(&grid.user, "cat run-*/out"), inputs.repeat(3));
+    assert_eq!(shell(&grid.user, "sort -u run-*/made | wc -l"), "1\n");
+}
+
+#[test]
 fn an_array_runs_again_in_a_folder_that_holds_its_results() {
     let grid = Grid::of([Site::fork("north", 2)]);
     let script = r#"mkdir sweep; cd sweep; touch data; for word in old new; do

@@ -112,9 +112,9 @@ impl Launcher {
     }
 
     /// How a task has fared, once its outputs have been looked for.
-    pub fn finish(&self, task: u32, outcome: Outcome) -> Outcome {
+    pub fn finish(&self, task: u32, outcome: Outcome, is_gone: bool) -> Outcome {
         match self.indices.at(task) {
-            Some(index) => self.workspace.leave(index, outcome),
+            Some(index) => self.workspace.leave(index, outcome, is_gone),
             None => outcome,
         }
     }

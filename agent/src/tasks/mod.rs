@@ -2,6 +2,7 @@
 
 mod backlog;
 mod launch;
+mod spare;
 mod workspace;
 
 use std::collections::hash_map::Entry;
@@ -175,7 +176,8 @@ impl Runner {
         }
         let (Running { task, since, fault, .. }, now) = (entry.remove(), self.clock.now());
         self.free_slots.push(slot);
-        let outcome = self.launcher.finish(task, fault.unwrap_or(Outcome::Succeeded));
+        let is_gone = self.lingering.is_empty();
+        let outcome = self.launcher.finish(task, fault.unwrap_or(Outcome::Succeeded), is_gone);
         self.backlog.finish(task, outcome, now - since, now);
         if self.backlog.is_full() {
             self.tallies.extend(self.backlog.tally(now));

@@ -1,6 +1,7 @@
 //! Where a task with `outputs` runs: in a directory of its own, so that no other task's files pass
 //! for its own or replace them. They then move to the allocation's directory, to be gathered.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::symlink;
@@ -14,6 +15,8 @@ use downbeat_schemas::agent::SCRATCH_DIRECTORY;
 use downbeat_schemas::array::outputs::{DONE_PREFIX, FAILED_PREFIX, for_task};
 use downbeat_schemas::files::{FilePath, OutputFile};
 
+use super::spare::{Shown, Spare};
+
 /// It is hidden, so that no pattern gathers it.
 const PRIVATE: &str = ".tasks";
 
@@ -23,19 +26,11 @@ pub struct Workspace {
     outputs: Vec<OutputFile>,
     /// What a task is shown of the allocation's directory. `None` where tasks run in that itself.
     inputs: Option<Vec<Shown>>,
+    spares: RefCell<Vec<Spare>>,
 }
 
 /// Each with whether it may keep its name, beside other tasks' files.
 type Files = BTreeMap<Found, bool>;
-
-#[derive(Clone)]
-enum Shown {
-    Link(PathBuf),
-    /// It is an output too, so a task must not write to the one that all share.
-    Copy(PathBuf),
-    /// An output lies in it, so each task needs its own.
-    Directory(PathBuf),
-}
 
 impl Workspace {
     /// Call it before the start, while no other node's outputs can be mistaken for inputs. If the
@@ -55,7 +50,7 @@ impl Workspace {
             let outputs: Vec<_> = outputs.iter().map(|it| it.from.clone()).collect();
             list(&shared, Path::new(""), &outputs, inputs.insert(vec![]))?;
         }
-        Ok(Self { shared, outputs: outputs.into(), inputs })
+        Ok(Self { shared, outputs: outputs.into(), inputs, spares: RefCell::default() })
     }
 
     /// Calls `start` from within the task's directory, with its path if it has its own.
@@ -63,9 +58,11 @@ impl Workspace {
         if self.inputs.is_none() {
             return Ok(start(None));
         }
-        let own = self.own(index);
+        let (own, shown) = (self.own(index), self.shown_to(index)?);
+        let spare = self.spares.borrow_mut().pop();
+        let there = spare.and_then(|it| it.hand_on(&own, &shown).ok()).unwrap_or_default();
         fs::create_dir_all(&own)?;
-        for input in &self.shown_to(index)? {
+        for input in shown.iter().filter(|it| !there.contains(it)) {
             let made = match input {
                 Shown::Link(path) => symlink(self.shared.join(path), own.join(path)),
                 Shown::Copy(path) => fs::copy(self.shared.join(path), own.join(path)).map(drop),
@@ -81,8 +78,9 @@ impl Workspace {
         Ok(started)
     }
 
-    /// Keeps a task's outputs, and fails it by the name of one that is missing.
-    pub fn leave(&self, index: u32, outcome: Outcome) -> Outcome {
+    /// Keeps a task's outputs, and fails it by the name of one that is missing. Its directory is used
+    /// again if it `is_gone`, with every process that it started.
+    pub fn leave(&self, index: u32, outcome: Outcome, is_gone: bool) -> Outcome {
         let (files, lack, is_all) = self.look(index);
         let has_succeeded = outcome == Outcome::Succeeded;
         let mut fault = lack;
@@ -93,17 +91,35 @@ impl Workspace {
                 fault.or(kept.err().map(|error| format!("its outputs cannot be kept: {error}")));
             let (own, left) = (self.own(index), self.own(index).with_extension("left"));
             // What could not be taken stays, but not where another attempt would find it.
-            let _ = if is_all { fs::remove_dir_all(own) } else { fs::rename(own, left) };
+            let _ = if is_all { self.clear(index, is_gone) } else { fs::rename(own, left) };
         }
         fault.filter(|_| has_succeeded).map_or(outcome, |detail| Outcome::OutputFailed { detail })
+    }
+
+    fn clear(&self, index: u32, is_gone: bool) -> io::Result<()> {
+        let own = self.own(index);
+        let spare = || Spare::of(&own, &self.shared, self.shown_to(index)?);
+        match is_gone.then(spare) {
+            Some(Ok(spare)) => self.spares.borrow_mut().push(spare),
+            _ => fs::remove_dir_all(own)?,
+        }
+        Ok(())
     }
 
     /// What can be taken, the first output's fault, and whether that is all that there is.
     fn look(&self, index: u32) -> (Files, Option<String>, bool) {
         let root = if self.inputs.is_some() { self.own(index) } else { self.shared.clone() };
-        let mut links = vec![];
+        let patterns = self.outputs.iter().map(|it| Pattern::new(&for_task(&it.from, index)));
+        let (patterns, mut links) = (Vec::from_iter(patterns), vec![]);
+        let seems_output = |path: &Path| {
+            path.to_string_lossy()
+                .parse()
+                .ok()
+                .is_none_or(|path| patterns.iter().any(|it| it.holds(&path)))
+        };
         for input in self.shown_to(index).into_iter().flatten() {
             if let Shown::Link(path) = input
+                && seems_output(&path)
                 && let Ok(link) = root.join(&path).symlink_metadata()
                 && link.is_symlink()
             {
