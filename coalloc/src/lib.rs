@@ -12,3 +12,10 @@ pub mod array;
 pub mod contention;
 pub mod job;
 pub mod part;
+
+/// For counted references: lets go of `own` if `other` is equal to it.
+pub fn share<T: Clone + PartialEq>(own: &mut T, other: &T) {
+    if own == other {
+        own.clone_from(other);
+    }
+}

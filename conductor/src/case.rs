@@ -1,50 +1,13 @@
 //! A job together with what its owner signed.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use downbeat_coalloc::job::{Job, Member};
-use downbeat_schemas::{Description, Interner, JobState, Mandate, Moment, SiteName, Span, Subject};
+use downbeat_schemas::{Description, JobState, Moment, SiteName, Span};
 use downbeat_store::{Tag, TagRow};
+
+use crate::Signed;
 
 /// What sites usually give a job that states no walltime.
 const USUAL_LIMIT: Span = Span::from_hours(1);
-
-/// What is kept in memory of a mandate.
-pub struct Signed {
-    pub description: Description,
-    /// Shared among jobs, since most have the same.
-    pub sites: Arc<BTreeMap<SiteName, Subject>>,
-    pub expires: Moment,
-    /// Only a step of a workflow has these.
-    pub leanings: Option<Box<Leanings>>,
-}
-
-/// What draws a step to one site more than to another.
-#[derive(Default)]
-pub struct Leanings {
-    /// Where its workflow's plan wants it.
-    pub planned: Option<SiteName>,
-    /// The bytes that it reads of earlier steps' files, and where those were made.
-    pub passed: Vec<(SiteName, u64)>,
-}
-
-impl Signed {
-    pub(crate) fn of(mandate: Mandate, lists: &mut Interner<BTreeMap<SiteName, Subject>>) -> Self {
-        let Mandate { description, sites, expires, step, .. } = mandate;
-        Self {
-            description,
-            sites: lists.share(Arc::new(sites)),
-            expires,
-            leanings: step.map(|_| Box::default()),
-        }
-    }
-
-    /// Other work, under the same signature.
-    pub(crate) fn like(other: &Self, description: Description) -> Self {
-        Self { description, sites: other.sites.clone(), expires: other.expires, leanings: None }
-    }
-}
 
 #[derive(Clone, Copy)]
 pub struct Case<'a> {
@@ -53,16 +16,16 @@ pub struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
+    /// See [`Outline`](crate::Outline) for what it leaves out.
     pub fn description(self) -> &'a Description {
         &self.signed.description
     }
 
     pub(crate) fn tags(self) -> impl Iterator<Item = TagRow> {
-        let Description { name, labels, .. } = self.description();
         let (job, state) = (self.job, self.job.state());
         let row =
             move |tag| TagRow { owner: job.owner.clone(), submitted: job.submitted, state, tag };
-        Tag::all(name.as_deref(), labels).into_iter().map(row)
+        Tag::all(job.name(), job.labels()).into_iter().map(row)
     }
 
     pub fn planned_site(self) -> Option<&'a SiteName> {

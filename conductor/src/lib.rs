@@ -19,6 +19,7 @@ mod mail;
 pub mod matching;
 mod oversight;
 mod quota;
+mod signed;
 mod site_link;
 mod sites;
 mod switchboard;
@@ -27,7 +28,7 @@ mod workflow;
 
 use std::sync::Arc;
 
-pub use case::{Case, Signed};
+pub use case::Case;
 pub use desk::Scene;
 use desk::{Desk, Input};
 pub use dispatch::{Booking, Dispatcher};
@@ -43,6 +44,7 @@ pub use oversight::{
     change_drains, forget_in_batches, usual_retention,
 };
 pub use quota::{Holdings, Quota};
+pub use signed::{Outline, Signed};
 pub use sites::{Site, Sites};
 use switchboard::Switchboard;
 use tokio::sync::{mpsc, oneshot};

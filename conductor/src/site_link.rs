@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use downbeat_api::{Link, PeerClock};
+use downbeat_api::{Link, LinkSender, PeerClock};
 use downbeat_identity::{Signed, recheck_as_signed};
 use downbeat_schemas::link::{FromSite, PROTOCOL, Placement, ToSite};
 use downbeat_schemas::{SiteName, SiteView, Subject, Ticket};
@@ -31,8 +31,11 @@ impl Conductor {
             Some(FromSite::Welcome { name: given, store, backlog, view }) if given == *name => {
                 let view = on_our_clock(view, link.clock());
                 self.switchboard.link_site(name, Some(link.sender().clone()));
-                let link = OpenLink { sender: link.sender().clone(), number, backlog };
+                let link =
+                    OpenLink { sender: link.sender().clone(), number, backlog, untold: vec![] };
+                let announcing = self.clone().announce_link(name.clone(), link.sender.clone());
                 self.tell(name, SiteNews::Up { subject, store, view, link }).await;
+                tokio::spawn(announcing);
             }
             Some(FromSite::Welcome { name: given, .. }) => {
                 return format!("it calls itself `{given}`; use the same name at both ends");
@@ -85,6 +88,17 @@ impl Conductor {
             }
             Ok(_) => tracing::warn!(%site, %ticket, "handed back another server's job"),
             Err(why) => tracing::warn!(%site, %ticket, %why, "cannot take a job back"),
+        }
+    }
+
+    /// Each job that hears of a link repeats its orders, so they hear no faster than the site reads.
+    async fn announce_link(self, name: SiteName, sender: LinkSender<ToSite>) {
+        while !self.inbox.is_closed() {
+            sender.drained().await;
+            let name = name.clone();
+            if let Ok(false) = self.consult(move |desk| desk.announce_link(&name)).await {
+                return;
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use downbeat_api::LinkSender;
 use downbeat_schemas::link::{Cursor, ToSite};
-use downbeat_schemas::{Drain, Load, Moment, SiteName, SiteStatus, SiteView, Subject};
+use downbeat_schemas::{Drain, Load, Moment, SiteName, SiteStatus, SiteView, Subject, Ticket};
 use serde::{Deserialize, Serialize};
 
 pub type Sites = BTreeMap<SiteName, Site>;
@@ -47,6 +47,8 @@ pub(crate) struct OpenLink {
     pub number: u64,
     /// The last report that was made before this connection.
     pub backlog: u64,
+    /// The jobs there that have yet to hear of this connection, oldest last.
+    pub untold: Vec<Ticket>,
 }
 
 impl Site {

@@ -1,33 +1,41 @@
 //! Every site's free cores over time, and the search for a job's place among them.
 
+use std::borrow::Cow;
+
 use downbeat_schemas::{Moment, Span};
 use smallvec::smallvec;
 
+use crate::choices::Choice;
 use crate::profile::Profile;
-use crate::record::{Choice, PartRecord, Record, Seat, Slot};
+use crate::record::{PartRecord, Record, Seat, SiteIndex, Slot};
 use crate::report::Verdict;
-use crate::site::{Basis, Site};
+use crate::site::{Basis, Site, Sites};
 
 /// A wait counts this many times its length, since a later start is also a less certain one.
 const WAIT_WEIGHT: u32 = 2;
 /// The instants tried for a job of several parts, before the one at which all is free.
 const INSTANTS: usize = 12;
 
+/// It holds only the sites at which it has booked. The others are as they were surveyed.
 #[derive(Debug, Default)]
 pub struct Board {
     pub now: Moment,
     pub basis: Basis,
-    /// By site.
-    pub profiles: Vec<Profile>,
+    /// It starts from each site's worst case instead.
+    is_firm: bool,
+    /// In order, and a profile for each.
+    booked: Vec<SiteIndex>,
+    profiles: Vec<Profile>,
 }
 
 impl Clone for Board {
     fn clone(&self) -> Self {
-        Self { profiles: self.profiles.clone(), ..*self }
+        Self { booked: self.booked.clone(), profiles: self.profiles.clone(), ..*self }
     }
 
     fn clone_from(&mut self, source: &Self) {
-        (self.now, self.basis) = (source.now, source.basis);
+        (self.now, self.basis, self.is_firm) = (source.now, source.basis, source.is_firm);
+        self.booked.clone_from(&source.booked);
         self.profiles.clone_from(&source.profiles);
     }
 }
@@ -49,45 +57,81 @@ struct Offer {
 }
 
 impl Board {
-    pub fn book(&mut self, slot: &Slot) {
-        for seat in &slot.seats {
-            self.profiles[seat.site].take(slot.start, seat.width, seat.length);
+    /// As if every job ran to its limit.
+    pub fn firm(now: Moment) -> Self {
+        Self { now, basis: Basis::Limits, is_firm: true, ..Self::default() }
+    }
+
+    pub fn booked_sites(&self) -> &[SiteIndex] {
+        &self.booked
+    }
+
+    pub fn profile<'a>(&'a self, sites: &'a Sites, site: SiteIndex) -> Cow<'a, Profile> {
+        match self.booked.binary_search(&site) {
+            Ok(place) => Cow::Borrowed(&self.profiles[place]),
+            Err(_) if self.is_firm => Cow::Owned(sites[site].worst_case(self.now)),
+            Err(_) => Cow::Borrowed(&sites[site].profile),
         }
     }
 
-    pub fn lift(&mut self, slot: &Slot) {
+    pub fn profile_mut(&mut self, sites: &Sites, site: SiteIndex) -> &mut Profile {
+        let place = self.booked.binary_search(&site).unwrap_or_else(|place| {
+            let mut profile = self.profile(sites, site).into_owned();
+            profile.advance(self.now);
+            self.booked.insert(place, site);
+            self.profiles.insert(place, profile);
+            place
+        });
+        &mut self.profiles[place]
+    }
+
+    /// When the free cores of any site next change.
+    pub fn next_change(&self, sites: &Sites) -> Option<Moment> {
+        let mut unbooked = sites.census.changes().filter(|(_, site)| !self.booked.contains(site));
+        let booked = self.profiles.iter().filter_map(|it| it.changes_after(self.now).next());
+        booked.chain(unbooked.next().map(|(at, _)| at)).min()
+    }
+
+    pub fn book(&mut self, sites: &Sites, slot: &Slot) {
         for seat in &slot.seats {
-            self.profiles[seat.site].give(slot.start, seat.width, seat.length);
+            self.profile_mut(sites, seat.site).take(slot.start, seat.width, seat.length);
         }
     }
 
-    pub fn has_room(&self, slot: &Slot) -> bool {
+    pub fn lift(&mut self, sites: &Sites, slot: &Slot) {
+        for seat in &slot.seats {
+            self.profile_mut(sites, seat.site).give(slot.start, seat.width, seat.length);
+        }
+    }
+
+    pub fn has_room(&self, sites: &Sites, slot: &Slot) -> bool {
         slot.seats.iter().all(|seat| {
             let beside = slot.seats.iter().filter(|other| other.site == seat.site);
             let width = beside.fold(0, |sum: u32, other| sum.saturating_add(other.width));
-            self.profiles[seat.site].fits(slot.start, width, seat.length)
+            self.profile(sites, seat.site).fits(slot.start, width, seat.length)
         })
     }
 
     /// Where the job would finish soonest.
-    pub fn seek(&self, sites: &[Site], job: &Record, when: When) -> Option<Slot> {
+    pub fn seek(&self, sites: &Sites, job: &Record, when: When) -> Option<Slot> {
         self.seek_among(sites, job, when, |_| true)
     }
 
     pub fn seek_among(
         &self,
-        sites: &[Site],
+        sites: &Sites,
         job: &Record,
         when: When,
         allowed: impl Fn(usize) -> bool,
     ) -> Option<Slot> {
         let [part] = &job.parts[..] else { return self.seek_together(sites, job, when, &allowed) };
         let at = (when == When::Now).then_some(self.now);
-        let load =
-            |site: usize| job.least_loaded.then(|| sites[site].busy_share(&self.profiles[site]));
+        let load = |site: usize| {
+            job.least_loaded.then(|| sites[site].busy_share(&self.profile(sites, site)))
+        };
         let best = self
-            .usable(sites, job, part)
-            .filter(|choice| allowed(choice.site))
+            .tried(sites, job, part, &allowed)
+            .filter(|it| allowed(it.site) && self.obstacle(sites, job, part, it).is_none())
             .filter_map(|choice| self.offer(sites, job, part, choice, at))
             .filter(|offer| when == When::Soonest || offer.wait == Span::ZERO)
             .min_by_key(|offer| (offer.cost, load(offer.seat.site)))?;
@@ -98,8 +142,25 @@ impl Board {
         })
     }
 
+    /// The part's shortlist, or all its sites.
+    pub fn tried<'a>(
+        &self,
+        sites: &Sites,
+        job: &Record,
+        part: &'a PartRecord,
+        allowed: &dyn Fn(usize) -> bool,
+    ) -> impl Iterator<Item = &'a Choice> + use<'a> {
+        let is_usable =
+            |it: &Choice| allowed(it.site) && self.obstacle(sites, job, part, it).is_none();
+        let is_booked = |site| self.booked.binary_search(&site).is_ok();
+        let shortlist = || part.choices.shortlist(sites, part.width, is_usable, is_booked);
+        let few = job.has_shortlist().then(shortlist).flatten();
+        let all = if few.is_some() { &[][..] } else { &part.choices[..] };
+        few.unwrap_or_default().into_iter().map(|place| &part.choices[place]).chain(all)
+    }
+
     /// How one site looks for one part.
-    pub fn verdict(&self, sites: &[Site], job: &Record, part: &PartRecord, at: &Choice) -> Verdict {
+    pub fn verdict(&self, sites: &Sites, job: &Record, part: &PartRecord, at: &Choice) -> Verdict {
         let site = &sites[at.site];
         if let Some(obstacle) = self.obstacle(sites, job, part, at) {
             return obstacle;
@@ -113,7 +174,7 @@ impl Board {
 
     fn obstacle(
         &self,
-        sites: &[Site],
+        sites: &Sites,
         job: &Record,
         part: &PartRecord,
         choice: &Choice,
@@ -141,7 +202,7 @@ impl Board {
 
     fn usable<'a>(
         &'a self,
-        sites: &'a [Site],
+        sites: &'a Sites,
         job: &'a Record,
         part: &'a PartRecord,
     ) -> impl Iterator<Item = &'a Choice> {
@@ -151,19 +212,19 @@ impl Board {
     /// For a start exactly `at` an instant, or else the earliest.
     fn offer(
         &self,
-        sites: &[Site],
+        sites: &Sites,
         job: &Record,
         part: &PartRecord,
         choice: &Choice,
         at: Option<Moment>,
     ) -> Option<Offer> {
-        let (site, profile) = (&sites[choice.site], &self.profiles[choice.site]);
+        let (site, profile) = (&sites[choice.site], self.profile(sites, choice.site));
         // A site of unknown size may be larger than we think.
         let width = part.width.min(site.size());
         let length = site.length(job, choice, self.basis);
         let start = match at {
             Some(at) => profile.fits(at, width, length).then_some(at)?,
-            None => profile.earliest(width, length)?,
+            None => profile.earliest(self.now, width, length)?,
         };
         let wait = site.wait(part.width, job.shape.limit, start - self.now, self.now);
         let run = choice.delay + site.run_time(job.estimate.run, job.shape.limit);
@@ -173,7 +234,7 @@ impl Board {
 
     fn seek_together(
         &self,
-        sites: &[Site],
+        sites: &Sites,
         job: &Record,
         when: When,
         allowed: &dyn Fn(usize) -> bool,
@@ -200,7 +261,7 @@ impl Board {
             let options: Vec<_> = offers.iter().map(options).collect();
             let longest = offers.iter().flatten().map(|offer| offer.seat.length).max()?;
             let picks = pack(job, &options, |index, cores, is_shared| {
-                let (site, profile) = (&sites[index], &self.profiles[index]);
+                let (site, profile) = (&sites[index], self.profile(sites, index));
                 let width = cores.min(site.size().into()) as u32;
                 (must_guess || !is_shared || site.surely_holds(cores))
                     && site.could_hold(cores)
@@ -218,10 +279,10 @@ impl Board {
             let offers = usable(part).filter_map(|it| self.offer(sites, job, part, it, None));
             start = start.max(offers.map(|offer| offer.start).min()?);
         }
-        let changes =
-            |after| job.choices().map(move |it| self.profiles[it.site].changes_after(after));
-        let next = |after: &Moment| changes(*after).filter_map(|mut it| it.next()).min();
-        let last = changes(start).filter_map(|mut it| it.next_back()).max();
+        let profiles = Vec::from_iter(job.choices().map(|it| self.profile(sites, it.site)));
+        let next =
+            |at: &Moment| profiles.iter().filter_map(|it| it.changes_after(*at).next()).min();
+        let last = profiles.iter().filter_map(|it| it.changes_after(start).next_back()).max();
         std::iter::successors(Some(start), next).take(INSTANTS).chain(last).find_map(try_at)
     }
 }

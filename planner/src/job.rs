@@ -1,5 +1,7 @@
 //! What a caller says about a job.
 
+use std::sync::Arc;
+
 use downbeat_schemas::{Moment, SiteName, Span};
 
 /// A job, as far as planning goes.
@@ -47,8 +49,9 @@ impl Job {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Part {
     pub width: u32,
-    /// The sites that passed the caller's static matching. Among equals, the first wins.
-    pub candidates: Vec<Candidate>,
+    /// The sites that passed the caller's static matching. Among equals, the first wins. A list
+    /// that jobs share is read only once.
+    pub candidates: Arc<[Candidate]>,
 }
 
 impl Part {

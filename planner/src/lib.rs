@@ -24,6 +24,7 @@
 //! ```
 
 mod board;
+mod choices;
 mod config;
 mod job;
 mod learn;

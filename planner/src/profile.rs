@@ -102,33 +102,46 @@ impl Profile {
         self.levels[first].free >= width.into() && during.all(|level| level.free >= width.into())
     }
 
-    pub fn earliest(&self, width: u32, length: Span) -> Option<Moment> {
-        self.earliest_before(NEVER, width, length)
+    /// `now` may have moved on, as long as the first level lasts.
+    pub fn earliest(&self, now: Moment, width: u32, length: Span) -> Option<Moment> {
+        self.earliest_between(now, NEVER, width, length)
     }
 
     /// The earliest start for a job that already has its cores from `booked` on.
-    pub fn earliest_before(&self, booked: Moment, width: u32, length: Span) -> Option<Moment> {
-        self.first_gap(booked, width, length).map(|index| self.levels[index].from)
+    pub fn earliest_between(
+        &self,
+        now: Moment,
+        booked: Moment,
+        width: u32,
+        length: Span,
+    ) -> Option<Moment> {
+        self.first_gap(now, booked, width, length).map(|(_, start)| start)
     }
 
     pub fn take_earliest(&mut self, width: u32, length: Span) -> Option<Moment> {
-        let first = self.first_gap(NEVER, width, length)?;
-        let start = self.levels[first].from;
+        let (first, start) = self.first_gap(self.now(), NEVER, width, length)?;
         self.add(first, -i64::from(width), start + length);
         Some(start)
     }
 
-    fn first_gap(&self, before: Moment, width: u32, length: Span) -> Option<usize> {
+    fn first_gap(
+        &self,
+        now: Moment,
+        before: Moment,
+        width: u32,
+        length: Span,
+    ) -> Option<(usize, Moment)> {
         let mut levels = self.levels.iter().enumerate();
         loop {
-            let (index, start) = levels.find(|(_, level)| level.free >= width.into())?;
-            if start.from >= before {
+            let (index, level) = levels.find(|(_, level)| level.free >= width.into())?;
+            let start = level.from.max(now);
+            if start >= before {
                 return None;
             }
-            let end = before.min(start.from + length);
+            let end = before.min(start + length);
             match levels.find(|(_, level)| level.from >= end || level.free < width.into()) {
                 Some((_, level)) if level.from < end => {}
-                _ => return Some(index),
+                _ => return Some((index, start)),
             }
         }
     }
@@ -196,7 +209,7 @@ mod tests {
                 let gap = free.windows(secs).position(|gap| gap.iter().all(|&it| it >= width));
                 let (start, length) =
                     (Moment::from_secs(gap.unwrap() as i64), Span::from_secs(secs as i64));
-                assert_eq!(profile.earliest(width, length), Some(start));
+                assert_eq!(profile.earliest(Moment::EPOCH, width, length), Some(start));
                 assert!(profile.fits(start, width, length));
                 profile.take(start, width, length);
                 free[gap.unwrap()..][..secs].iter_mut().for_each(|it| *it -= width);

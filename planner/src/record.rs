@@ -6,9 +6,11 @@ use downbeat_schemas::{Moment, Span};
 use smallvec::SmallVec;
 
 use crate::Policy;
+use crate::choices::{Choice, Choices, FEW, SHORTLIST};
 use crate::learn::{Estimate, Evidence, Omens, Shape};
 use crate::queues::Account;
 use crate::report::Verdict;
+use crate::site::SiteSet;
 
 pub type JobIndex = usize;
 pub type SiteIndex = usize;
@@ -46,16 +48,10 @@ pub struct Record {
 pub struct PartRecord {
     pub width: u32,
     /// Shared among jobs, since most have the same.
-    pub choices: Arc<[Choice]>,
+    pub choices: Arc<Choices>,
     pub phase: Phase,
-    /// How each choice looked when the part was placed, unless the job had only one.
-    pub verdicts: Vec<Verdict>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Choice {
-    pub site: SiteIndex,
-    pub delay: Span,
+    /// How the sites that were tried looked when the part was placed, unless the job had only one.
+    pub verdicts: Vec<(SiteIndex, Verdict)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,9 +101,20 @@ impl Record {
         self.parts.iter().flat_map(|part| part.choices.iter())
     }
 
+    pub fn reach(&self) -> SiteSet {
+        self.parts.iter().fold(SiteSet::default(), |all, part| all.and(part.choices.sites))
+    }
+
+    /// Whether only the best of its sites are tried. No ranking says which are best for several
+    /// parts together, or emptiest.
+    pub fn has_shortlist(&self) -> bool {
+        matches!(&self.parts[..], [part] if part.choices.len() > FEW) && !self.least_loaded
+    }
+
     /// The number of sites that one look for a slot visits.
     pub fn effort(&self) -> usize {
-        self.parts.iter().map(|part| part.choices.len()).sum()
+        let all = self.parts.iter().map(|part| part.choices.len());
+        if self.has_shortlist() { SHORTLIST } else { all.sum() }
     }
 
     /// Predicted core-seconds.
@@ -118,7 +125,7 @@ impl Record {
 
 impl PartRecord {
     pub fn choice(&self, site: SiteIndex) -> Choice {
-        let listed = self.choices.iter().find(|choice| choice.site == site);
-        listed.copied().unwrap_or(Choice { site, delay: Span::ZERO })
+        let listed = self.choices.place_of(site).map(|place| self.choices[place]);
+        listed.unwrap_or(Choice { site, delay: Span::ZERO })
     }
 }

@@ -1,25 +1,23 @@
 //! All that the planner knows, and the changes that keep it consistent.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
-use downbeat_schemas::{Interner, Moment, SiteName, Span};
+use downbeat_schemas::{Moment, Span};
 use slab::Slab;
 
 use crate::board::{Board, fits_when_empty};
+use crate::choices::Library;
 use crate::learn::{Forecaster, Predictor, Shape};
-use crate::profile::Profile;
 use crate::queues::{self, Ledger, Shares};
-use crate::record::{Choice, JobIndex, PartRecord, Phase, Record, SiteIndex};
-use crate::site::{Basis, Hold, Site};
+use crate::record::{JobIndex, PartRecord, Phase, Record, SiteIndex};
+use crate::site::{Basis, Hold, Sites};
 use crate::{Adopted, Config, Finish, Job, Part, Queue, Rejection, seconds};
 
 #[derive(Debug)]
 pub struct State {
     pub config: Config,
     pub jobs: Slab<Record>,
-    pub sites: Vec<Site>,
-    site_names: BTreeMap<SiteName, SiteIndex>,
+    pub sites: Sites,
     /// The sites as last surveyed, with no waiting job booked.
     pub base: Board,
     /// Jobs that are queued at sites with no part started, by when they may move.
@@ -33,8 +31,7 @@ pub struct State {
     pub loosened: bool,
     pub random: fastrand::Rng,
     serial: u64,
-    last_choices: Arc<[Choice]>,
-    choice_lists: Interner<[Choice]>,
+    library: Library,
 }
 
 impl State {
@@ -46,8 +43,7 @@ impl State {
         Self {
             config,
             jobs: Slab::new(),
-            sites: Vec::new(),
-            site_names: BTreeMap::new(),
+            sites: Sites::default(),
             base: Board::default(),
             movable: BTreeSet::new(),
             ledger: Ledger::default(),
@@ -58,8 +54,7 @@ impl State {
             loosened: false,
             random: fastrand::Rng::with_seed(2119),
             serial: 0,
-            last_choices: Arc::default(),
-            choice_lists: Interner::default(),
+            library: Library::default(),
         }
     }
 
@@ -68,25 +63,9 @@ impl State {
         self.serial
     }
 
-    pub fn site_index(&mut self, name: &SiteName) -> SiteIndex {
-        if let Some(&index) = self.site_names.get(name) {
-            return index;
-        }
-        self.site_names.insert(name.clone(), self.sites.len());
-        self.sites.push(Site::new(name.clone()));
-        self.base.profiles.push(Profile::flat(Moment::EPOCH, 0));
-        self.sites.len() - 1
-    }
-
-    pub fn known_site(&self, name: &SiteName) -> Option<SiteIndex> {
-        self.site_names.get(name).copied()
-    }
-
     pub fn survey(&mut self, basis: Basis, now: Moment) {
         (self.base.now, self.base.basis) = (now, basis);
-        for (site, profile) in self.sites.iter_mut().zip(&mut self.base.profiles) {
-            site.survey(profile, basis, &self.predictor, now);
-        }
+        self.sites.survey(basis, &self.predictor, now);
     }
 
     /// How much of their shares the job's user and group have used, from 0 to 1.
@@ -154,15 +133,7 @@ impl State {
     }
 
     fn draft_part(&mut self, part: &Part) -> PartRecord {
-        let last = self.last_choices.iter().map(|it| (&self.sites[it.site].name, it.delay));
-        if !last.eq(part.candidates.iter().map(|it| (&it.site, it.delay))) {
-            let candidates = part.candidates.iter();
-            let choices = candidates
-                .map(|it| Choice { site: self.site_index(&it.site), delay: it.delay })
-                .collect();
-            self.last_choices = self.choice_lists.share(choices);
-        }
-        let choices = self.last_choices.clone();
+        let choices = self.library.read(&part.candidates, &mut self.sites);
         PartRecord { width: part.width, choices, phase: Phase::Waiting, verdicts: Vec::new() }
     }
 
@@ -190,7 +161,7 @@ impl State {
             let Some((index, placed)) = *at else { continue };
             let (site, expected) = (&mut self.sites[index], expected - placed);
             let free = (expected > Span::ZERO)
-                .then(|| self.base.profiles[index].earliest(it.width, shape.limit));
+                .then(|| site.profile.earliest(self.base.now, it.width, shape.limit));
             let implied = site.implied_wait(free.flatten().unwrap_or(placed) - placed);
             let (width, delay) = (it.width, it.choice(index).delay);
             let (until, review, started) = (placed, placed, None);
@@ -219,7 +190,7 @@ impl State {
     pub fn adopt(&mut self, job: JobIndex, parts: &[Adopted]) {
         let place = |part: &Adopted| match part {
             Adopted::Queued { site, since } | Adopted::Running { site, since } => {
-                Some((self.site_index(site), *since))
+                Some((self.sites.find_or_add(site), *since))
             }
             Adopted::Over => None,
         };

@@ -2,17 +2,18 @@
 
 use downbeat_schemas::link::Event;
 use downbeat_schemas::{Envelope, JobId, PlacementId, Subject};
+use futures_util::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 
 use crate::sql::query;
-use crate::{AttemptKey, Store, StoreError, decode_all, signed};
+use crate::{AttemptKey, Store, StoreError, decode, decode_all, signed};
 
 const REPORTS_PAGE: i64 = 128;
 
 impl Store {
     pub async fn unsettled_parts<T: DeserializeOwned>(&self) -> Result<Vec<T>, StoreError> {
-        let query = query("SELECT record FROM parts WHERE NOT settled");
-        decode_all(query.texts(&self.database).await?)
+        let rows = query("SELECT record FROM parts WHERE NOT settled").stream(&self.database);
+        rows.map(|row: Result<(String,), _>| decode(&row?.0)).try_collect().await
     }
 
     pub async fn part<T: DeserializeOwned>(

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use downbeat_schemas::{Moment, Size};
 use futures_util::{SinkExt, StreamExt};
 use serde::de::DeserializeOwned;
@@ -20,6 +20,8 @@ use super::clock::{Readings, StepWatch};
 const PING_EVERY: Duration = Duration::from_secs(5);
 const SILENCE: Duration = Duration::from_secs(20);
 const LINGER: Duration = Duration::from_secs(2);
+/// A buffer that has grown past this is not kept for the next frame.
+const KEPT: usize = 256 << 10;
 /// Pings sent back to back on a new link, since the first is slowed by the handshake.
 const OPENING_PINGS: u32 = 4;
 
@@ -101,7 +103,11 @@ impl Pump {
             };
             let Some(frame) = frame else { return Ok(()) };
             steps.iter_mut().try_for_each(StepWatch::check)?;
-            match serde_json::from_slice(&frame?)? {
+            let frame = frame?;
+            if frame.len() > KEPT {
+                *frames.read_buffer_mut() = BytesMut::from(&frames.read_buffer()[..]);
+            }
+            match serde_json::from_slice(&frame)? {
                 Frame::Message(message) => drop(received.send(message).await),
                 Frame::Ping { sent } => drop(timing.try_send(Timing::Pong { sent })),
                 Frame::Pong { sent, answered } => {
@@ -152,6 +158,10 @@ impl Pump {
             };
             steps.iter_mut().try_for_each(StepWatch::check)?;
             match frame {
+                Some(frame) if frame.len() > KEPT => {
+                    frames.send(frame).await?;
+                    *frames.write_buffer_mut() = BytesMut::new();
+                }
                 Some(frame) if to_write.is_empty() => frames.send(frame).await?,
                 Some(frame) => frames.feed(frame).await?,
                 None => {}

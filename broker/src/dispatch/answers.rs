@@ -70,7 +70,7 @@ impl Planned {
         explanation.reason = Reason::NoUsableSite.to_string();
         let Ok(options) = Options::of(case, scene.sites) else { return };
         let queue = self.planner.route(&case.job.ticket, &self.outline(case)).ok().map(Into::into);
-        if let Some(Layout { seats, parts }) = self.lay_out(case, options.clone(), scene) {
+        if let Some(Layout { seats, parts, .. }) = self.lay_out(case, options.clone(), scene) {
             let job = planner::Job { queue, ..self.draft(case, parts) };
             if let Ok(told) = self.planner.dry_run(&job, scene.now) {
                 (explanation.reason, explanation.forecast) =

@@ -1,5 +1,8 @@
 //! A job, in the planner's terms: which parts wait in its line, and for which sites.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
 use downbeat_conductor::matching::{Options, Share, Want};
 use downbeat_conductor::{Case, Scene, Site};
 use downbeat_identity::names_user;
@@ -11,10 +14,12 @@ use super::splitting::divide;
 use super::steps::weigh_passed_files;
 use super::tracking::Seat;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Layout {
     pub seats: Vec<Seat>,
     pub parts: Vec<Part>,
+    /// Of the parts' widths and sites.
+    pub digest: u64,
 }
 
 impl Layout {
@@ -30,7 +35,12 @@ impl Layout {
                 });
             }
         }
-        layout
+        let mut digest = DefaultHasher::new();
+        for part in &layout.parts {
+            part.width.hash(&mut digest);
+            part.candidates.iter().for_each(|candidate| candidate.site.hash(&mut digest));
+        }
+        Self { digest: digest.finish(), ..layout }
     }
 }
 
@@ -77,7 +87,7 @@ impl Planned {
         }
         let mut layout = Layout::of(options.wants.iter().zip(&shares));
         for (seat, part) in layout.seats.iter().zip(&mut layout.parts) {
-            for candidate in &mut part.candidates {
+            for candidate in Arc::make_mut(&mut part.candidates) {
                 candidate.delay = self.caches.arrival(case, seat.subjob, &candidate.site);
             }
         }

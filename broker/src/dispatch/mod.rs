@@ -3,6 +3,7 @@
 mod answers;
 mod layout;
 mod memory;
+mod patterns;
 mod placing;
 mod policies;
 mod splitting;
@@ -49,6 +50,7 @@ pub(crate) struct Planned {
     next_step: Moment,
     memory: Memory,
     caches: transfer::Caches,
+    patterns: patterns::Patterns,
 }
 
 impl Planned {
@@ -59,6 +61,7 @@ impl Planned {
             planner,
             groups: config.groups.clone(),
             caches: transfer::Caches::default(),
+            patterns: patterns::Patterns::default(),
             offers: HashMap::new(),
             in_reach: HashSet::new(),
             jobs: HashMap::new(),
@@ -90,6 +93,7 @@ impl Dispatcher for Planned {
     fn forget_site(&mut self, site: &SiteName) {
         self.offers.remove(site);
         self.offers_changed = true;
+        self.patterns.forget();
         self.due.append(&mut self.stalled);
     }
 

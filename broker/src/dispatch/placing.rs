@@ -1,7 +1,5 @@
 //! Gives jobs their sites: through the planner's line or, where that has nothing to add, at once.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use downbeat_coalloc::job::{Event, Plan};
 use downbeat_conductor::matching::{Options, Want};
 use downbeat_conductor::{Case, Scene, Site};
@@ -47,6 +45,11 @@ impl Planned {
     fn attend_to(&mut self, ticket: &Ticket, scene: Scene) -> Option<Event> {
         let case = scene.case(ticket).filter(|case| case.wants_sites())?;
         let is_partly_placed = case.job.is_with_sites();
+        let is_plain = self.is_plain(case);
+        if is_plain && let Some(layout) = self.patterns.for_job(case) {
+            self.line_up(case, layout, scene);
+            return None;
+        }
         let options = match Options::of(case, scene.sites) {
             Ok(options) => options,
             // It may fit if its other parts make way, or if it is split anew.
@@ -58,6 +61,9 @@ impl Planned {
                 return Some(Event::Placed(plan));
             }
         } else if let Some(layout) = self.lay_out(case, options, scene) {
+            if is_plain {
+                self.patterns.learn(case, &layout);
+            }
             self.line_up(case, layout, scene);
             return None;
         }
@@ -68,13 +74,8 @@ impl Planned {
         None
     }
 
-    fn line_up(&mut self, case: Case, Layout { seats, parts }: Layout, scene: Scene) {
-        let mut digest = DefaultHasher::new();
-        for part in &parts {
-            part.width.hash(&mut digest);
-            part.candidates.iter().for_each(|candidate| candidate.site.hash(&mut digest));
-        }
-        let standing = Standing::InLine { layout: digest.finish() };
+    fn line_up(&mut self, case: Case, Layout { seats, parts, digest }: Layout, scene: Scene) {
+        let standing = Standing::InLine { layout: digest };
         if self.standing(case) != standing {
             self.replace(case, standing, seats, parts, &[], scene.now);
         }

@@ -1,5 +1,7 @@
 //! What is particular to the steps of workflows.
 
+use std::sync::Arc;
+
 use downbeat_conductor::matching::Options;
 use downbeat_conductor::{Case, Scene};
 use downbeat_planner::workflow::USUAL_BANDWIDTH;
@@ -30,7 +32,7 @@ impl Planned {
 /// Counts against each site the time to bring it the files that earlier steps made elsewhere.
 pub(super) fn weigh_passed_files(case: Case, parts: &mut [Part]) {
     let Some(leanings) = &case.signed.leanings else { return };
-    for candidate in parts.iter_mut().flat_map(|part| &mut part.candidates) {
+    for candidate in parts.iter_mut().flat_map(|part| Arc::make_mut(&mut part.candidates)) {
         let elsewhere = leanings.passed.iter().filter(|(site, _)| *site != candidate.site);
         let secs = elsewhere.map(|(_, bytes)| *bytes as f64).sum::<f64>() / USUAL_BANDWIDTH;
         candidate.delay = candidate.delay + Span::from_micros((secs * 1e6).ceil() as i64);

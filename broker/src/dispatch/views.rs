@@ -27,6 +27,7 @@ impl Planned {
         if self.offers.get(site.name()) != Some(&offer) {
             self.offers.insert(site.name().clone(), offer);
             self.offers_changed = true;
+            self.patterns.forget();
             self.due.append(&mut self.stalled);
         }
         if site.unreachable().is_some() {

@@ -43,7 +43,7 @@ impl Job {
             (Report::Fence(fence), true)
                 if fence.round == self.fence.as_ref().map_or(1, |last| last.round + 1) =>
             {
-                part.fence = Some(fence);
+                part.fence = Some(fence.into());
             }
             (Report::Ended(ending), _) => self.end_part(index, at, ending, step),
             _ => {}

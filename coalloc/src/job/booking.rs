@@ -54,11 +54,11 @@ impl Job {
 
     pub(super) fn begin_booking(&mut self, start: Moment, step: &mut Step) {
         self.phase = Phase::Booking;
-        self.booking = Some(Booking {
+        self.booking = Some(Box::new(Booking {
             window: self.window_from(start, step),
             rounds: 0,
             stride: FIRST_STRIDE,
-        });
+        }));
     }
 
     fn window_from(&self, start: Moment, step: &Step) -> Window {
@@ -103,7 +103,7 @@ impl Job {
     /// Asks the next site, or commits if all have said yes.
     pub(super) fn book(&mut self, step: &mut Step) {
         let Some(Booking { window, .. }) =
-            self.booking.clone().filter(|_| self.phase == Phase::Booking)
+            self.booking.as_deref().cloned().filter(|_| self.phase == Phase::Booking)
         else {
             return;
         };
@@ -208,7 +208,9 @@ impl Job {
     }
 
     fn move_window(&mut self, offer: Option<Moment>, step: &mut Step) {
-        let Some(Booking { window, rounds, mut stride }) = self.booking.clone() else { return };
+        let Some(Booking { window, rounds, mut stride }) = self.booking.as_deref().cloned() else {
+            return;
+        };
         if rounds >= MOST_ROUNDS {
             let reason = format!("its sites have no common window up to {}", window.start);
             return self.give_up_booking(Verdict::failed(reason), step);
@@ -223,8 +225,8 @@ impl Job {
             |offer| offer.max(window.start),
         );
         self.unbook_all(step);
-        self.booking =
-            Some(Booking { window: self.window_from(start, step), rounds: rounds + 1, stride });
+        let window = self.window_from(start, step);
+        self.booking = Some(Box::new(Booking { window, rounds: rounds + 1, stride }));
     }
 
     /// A job that need not book goes on with the barrier alone.

@@ -126,7 +126,7 @@ impl Job {
             return Err(NotNow::TooFewRetries(self.attempt));
         }
         Ok(self.step(now, |job, step| {
-            (job.terms, job.lapsed) = (Terms::of(mandate), false);
+            (job.terms, job.lapsed) = (Terms::of(mandate).into(), false);
             if !same_work {
                 job.change_members(old, mandate, step);
             }

@@ -32,6 +32,6 @@ impl Job {
             );
         }
         self.awaited().for_each(|(_, part)| step.tell(part, Instruction::Fence(fence.clone())));
-        self.fence = Some(fence);
+        self.fence = Some(fence.into());
     }
 }

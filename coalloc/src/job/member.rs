@@ -47,7 +47,7 @@ pub struct Placed {
     pub(super) granted: Option<Granted>,
     pub started: Option<Moment>,
     /// The fence at which its ranks wait for the other parts'.
-    pub(super) fence: Option<Fence>,
+    pub(super) fence: Option<Box<Fence>>,
     pub results: Option<Box<Results>>,
     pub ended: Option<(Moment, Ending)>,
     #[serde(skip)]

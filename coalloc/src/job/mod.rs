@@ -27,11 +27,13 @@ mod terms;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use booking::Booking;
 pub use control::NotNow;
 use downbeat_schemas::link::{Fence, Report};
 use downbeat_schemas::workflow::StepCounts;
-use downbeat_schemas::{Control, JobId, Mandate, Moment, Role, SiteName, Subject, Ticket};
+use downbeat_schemas::{Control, JobId, Labels, Mandate, Moment, Role, SiteName, Subject, Ticket};
 use ending::Verdict;
 use idling::Idling;
 use member::Leaver;
@@ -42,6 +44,8 @@ pub use protocol::{Action, Approach, Choice, Event, Heard, Order, Plan};
 pub use recovery::Testimony;
 use serde::{Deserialize, Deserializer, Serialize};
 use terms::Terms;
+
+use crate::share;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
@@ -59,7 +63,7 @@ pub struct Job {
     pub is_expendable: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     parent: Option<Box<Parent>>,
-    terms: Terms,
+    terms: Arc<Terms>,
     phase: Phase,
     attempt: u32,
     #[serde(deserialize_with = "without_spare_room")]
@@ -70,7 +74,7 @@ pub struct Job {
     membership: u32,
     /// Dropped placements whose sites have not yet confirmed that they are gone.
     leaving: Vec<Leaver>,
-    booking: Option<Booking>,
+    booking: Option<Box<Booking>>,
     /// Held before the grant; suspended after it.
     paused: bool,
     /// The hold or the cancellation that was an admin's, and not the owner's.
@@ -94,7 +98,7 @@ pub struct Job {
     /// Why the job, or a part of it, is waiting again.
     setback: Option<String>,
     /// The last fence that all ranks have passed.
-    fence: Option<Fence>,
+    fence: Option<Box<Fence>>,
     /// Not stored: time that a conductor spends dead is not held against the job.
     #[serde(skip)]
     idling: Idling,
@@ -157,7 +161,7 @@ impl Job {
             setback: None,
             fence: None,
             idling: Idling::default(),
-            terms,
+            terms: terms.into(),
         }
     }
 
@@ -241,6 +245,26 @@ impl Job {
     /// It has ended, and no site still holds anything for it.
     pub fn is_settled(&self) -> bool {
         self.has_ended() && self.leaving.is_empty()
+    }
+
+    /// Jobs come in floods that are much alike, and a server may hold a great many.
+    pub fn share_memory_with(&mut self, other: &Self) {
+        share(&mut self.owner, &other.owner);
+        share(&mut self.terms, &other.terms);
+        for (own, theirs) in self.members.iter_mut().zip(&other.members) {
+            share(&mut own.name, &theirs.name);
+            if let Some((own, theirs)) = own.part.as_mut().zip(theirs.part.as_ref()) {
+                share(&mut own.site, &theirs.site);
+            }
+        }
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.terms.name.as_deref()
+    }
+
+    pub fn labels(&self) -> &Labels {
+        &self.terms.labels
     }
 
     pub fn attempt(&self) -> u32 {

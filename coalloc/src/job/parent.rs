@@ -27,7 +27,8 @@ impl Job {
     /// Takes a new signature on the same work.
     pub fn renew(&mut self, revision: u32, expires: Moment, now: Moment) -> Vec<Action> {
         self.step(now, |job, _| {
-            (job.terms.revision, job.terms.expires, job.lapsed) = (revision, expires, false);
+            let terms = std::sync::Arc::make_mut(&mut job.terms);
+            (terms.revision, terms.expires, job.lapsed) = (revision, expires, false);
         })
     }
 

@@ -176,7 +176,7 @@ impl Job {
                     .for_each(|it| step.tell(part, it)),
             }
             step.tell(part, Instruction::Pause(self.paused));
-            if let Some(fence) = self.fence.as_ref().filter(|_| member.is_in_world()) {
+            if let Some(fence) = self.fence.as_deref().filter(|_| member.is_in_world()) {
                 step.tell(part, Instruction::Fence(fence.clone()));
             }
         }

@@ -7,7 +7,7 @@ const USUAL_IDLING: Span = Span::from_minutes(5);
 const USUAL_LENGTH: Span = Span::from_hours(1);
 
 /// What the machine needs of the signed mandate.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Terms {
     pub name: Option<String>,
     pub labels: downbeat_schemas::Labels,

@@ -45,7 +45,7 @@ impl Part {
     /// What it used, once it has ended, if it ran. Where a node left no record of its end, the wall
     /// time runs until the site noticed.
     pub fn consumption(&self) -> Option<Consumption> {
-        let (ended, _) = self.ended.as_ref().filter(|(_, ending)| ending.ran)?;
+        let (ended, _) = self.ended.as_deref().filter(|(_, ending)| ending.ran)?;
         let unrecorded = self.started.map_or(Span::ZERO, |started| *ended - started);
         let add = |sum: Consumption, node: &NodeState| {
             let used = node.used.unwrap_or_default();
@@ -104,7 +104,7 @@ impl Part {
             let news = start
                 .into_iter()
                 .chain(pause)
-                .chain(self.fence.clone().map(ToAgent::Fence))
+                .chain(self.fence.as_deref().cloned().map(ToAgent::Fence))
                 .chain(lease.map(ToAgent::Lease))
                 .chain(signals.into_iter().map(ToAgent::Signal));
             news.for_each(|message| step.tell(index, message));
@@ -151,7 +151,7 @@ impl Part {
         if let Some(nodes @ 2..) = self.node_count {
             grant.at.get_or_insert(step.now + NODES_LEAD + LEAD_PER_NODE * nodes);
         }
-        (self.grant, self.paused) = (Some(grant), false);
+        (self.grant, self.paused) = (Some(grant.into()), false);
         for (index, grant) in self.node_grants() {
             step.tell(index, ToAgent::Start(grant));
         }
@@ -159,7 +159,7 @@ impl Part {
 
     fn node_grants(&self) -> impl Iterator<Item = (u32, Grant)> {
         self.nodes.iter().scan(0u32, |before, (index, node)| {
-            let grant = self.grant.as_ref()?;
+            let grant = self.grant.as_deref()?;
             let first_rank = grant.first_rank.saturating_add(*before);
             *before = before.saturating_add(node.ready.as_ref()?.processes);
             let first_node = grant.first_node.map(|first| first.saturating_add(*index));

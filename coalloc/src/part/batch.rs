@@ -2,10 +2,10 @@
 
 use downbeat_schemas::batch::{BatchAction, BatchError, BatchId, BatchState};
 use downbeat_schemas::link::Report;
-use downbeat_schemas::{Moment, Outcome, Signal, Span};
+use downbeat_schemas::{JobState, Moment, Outcome, Signal, Span};
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Part, Step, clipped};
+use super::{Action, Event, Part, Step, clipped};
 
 const FIRST_RETRY: Span = Span::from_millis(500);
 const LONGEST_RETRY: Span = Span::from_secs(60);
@@ -89,7 +89,7 @@ struct Memory {
     failures: u32,
     retry_at: Option<Moment>,
     running: bool,
-    over: Option<Over>,
+    over: Option<Box<Over>>,
     cancelled: Option<Moment>,
     cancel_tried: bool,
     is_paused: bool,
@@ -124,7 +124,7 @@ impl Batch {
     }
 
     pub fn over(&self) -> Option<&Over> {
-        self.memory.over.as_ref()
+        self.memory.over.as_deref()
     }
 
     /// All that can be done at once to free its resources has been done.
@@ -178,13 +178,17 @@ impl Batch {
         step.report(Report::Queued { batch_id, estimate: *estimate, note: note.clone() });
     }
 
-    fn learn(&mut self, estimate: Option<Moment>, note: Option<String>, step: &mut Step) {
-        let note = note.map(clipped);
+    fn is_news(&self, estimate: Option<Moment>, note: Option<&str>) -> bool {
         let moved = match (self.memory.estimate, estimate) {
             (Some(old), Some(new)) => (old - new).max(new - old) > ESTIMATE_NOISE,
             (old, new) => old != new,
         };
-        if moved || note != self.memory.note {
+        moved || note != self.memory.note.as_deref()
+    }
+
+    fn learn(&mut self, estimate: Option<Moment>, note: Option<String>, step: &mut Step) {
+        let note = note.map(clipped);
+        if self.is_news(estimate, note.as_deref()) {
             (self.memory.estimate, self.memory.note) = (estimate, note);
             self.report(step);
         }
@@ -193,7 +197,7 @@ impl Batch {
     fn see_over(&mut self, finished: bool, verdict: Option<Outcome>, now: Moment) {
         let (since, seen) = self.over().map_or((now, 0), |over| (over.since, over.sightings));
         let sightings = seen.saturating_add(1);
-        self.memory.over = Some(Over { since, finished, verdict, sightings, log: None });
+        self.memory.over = Some(Over { since, finished, verdict, sightings, log: None }.into());
         self.memory.running = false;
     }
 }
@@ -285,6 +289,20 @@ impl Part {
         }
     }
 
+    /// Whether the event is a poll that finds it queued as before, while nothing else is afoot. Such
+    /// a one need not be handed in, and most are such.
+    pub fn is_unmoved_by(&self, event: &Event, now: Moment) -> bool {
+        let Event::Polled(BatchState::Queued { estimate }) = event else { return false };
+        let Memory { running, over, watch_until, .. } = &self.batch.memory;
+        self.state() == JobState::Queued
+            && self.nodes.is_empty()
+            && !running
+            && over.is_none()
+            && self.batch.undo_pause.is_none()
+            && *watch_until <= now
+            && !self.batch.is_news(*estimate, None)
+    }
+
     pub(super) fn take_poll(&mut self, state: BatchState, step: &mut Step) {
         let batch = &mut self.batch;
         if batch.id().is_none() {
@@ -337,7 +355,7 @@ impl Part {
             return Some(cancelled + CANCEL_AGAIN);
         }
         let since = self.cause.as_ref().map(|cause| cause.since);
-        let since = since.or(self.ended.as_ref().map(|(at, _)| *at))?;
+        let since = since.or(self.ended.as_deref().map(|(at, _)| *at))?;
         let lead_is_leaving =
             self.nodes.get(&0).is_some_and(|it| it.connected || it.ended.is_some());
         // Cancelling now would replace the batch system's own reason by ours.

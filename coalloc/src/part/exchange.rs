@@ -73,7 +73,7 @@ impl Part {
     pub(super) fn pass_fence(&mut self, fence: Fence, step: &mut Step) {
         if self.grant.is_some() && self.fence.as_ref().is_none_or(|last| last.round < fence.round) {
             self.broadcast(&ToAgent::Fence(fence.clone()), step);
-            self.fence = Some(fence);
+            self.fence = Some(fence.into());
         }
     }
 }

@@ -94,7 +94,7 @@ impl Part {
                 let has_tasks = self.nodes.values().any(|node| node.holding.is_some());
                 let seems_whole = has_tasks && results.is_some();
                 self.files = None;
-                let Some((at, ending)) = self.ended.as_mut().filter(|_| was_withheld) else {
+                let Some((at, ending)) = self.ended.as_deref_mut().filter(|_| was_withheld) else {
                     return;
                 };
                 if let Some(detail) =

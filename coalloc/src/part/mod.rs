@@ -44,17 +44,18 @@ pub struct Part {
     nodes: BTreeMap<u32, NodeState>,
     /// How many nodes take part, once one has said.
     node_count: Option<u32>,
-    grant: Option<Grant>,
+    /// What a queued part lacks is boxed, since a site may hold a great many.
+    grant: Option<Box<Grant>>,
     started: Option<Moment>,
     paused: bool,
     printed: u64,
     /// The last fence that the whole job has passed.
-    fence: Option<Fence>,
-    tenure: Option<Tenure>,
+    fence: Option<Box<Fence>>,
+    tenure: Option<Box<Tenure>>,
     files: Option<Files>,
     /// Why it is being stopped.
-    cause: Option<Cause>,
-    ended: Option<(Moment, Ending)>,
+    cause: Option<Box<Cause>>,
+    ended: Option<Box<(Moment, Ending)>>,
     /// The conductor has been told that a grant would reach every node.
     #[serde(skip)]
     checked_in: bool,
@@ -204,7 +205,7 @@ impl Part {
     /// from then must not wait that much longer.
     fn rewind(&mut self, now: Moment) {
         self.cause.iter_mut().for_each(|cause| cause.since = cause.since.min(now));
-        self.ended.iter_mut().for_each(|(at, _)| *at = now.min(*at));
+        self.ended.iter_mut().for_each(|ended| ended.0 = now.min(ended.0));
         self.tenure.iter_mut().for_each(|tenure| tenure.rewind(now));
         self.batch.rewind(now);
     }
@@ -243,7 +244,7 @@ impl Part {
     }
 
     pub fn grant(&self) -> Option<&Grant> {
-        self.grant.as_ref().filter(|_| self.cause.is_none() && self.ended.is_none())
+        self.grant.as_deref().filter(|_| self.cause.is_none() && self.ended.is_none())
     }
 
     pub fn is_granted(&self) -> bool {
@@ -261,7 +262,7 @@ impl Part {
 
     /// Its end, once that has been reported.
     pub fn ended(&self) -> Option<&(Moment, Ending)> {
-        self.ended.as_ref().filter(|_| !self.awaits_outputs())
+        self.ended.as_deref().filter(|_| !self.awaits_outputs())
     }
 
     /// The id to poll for, while the batch system may still have the job.
@@ -270,11 +271,11 @@ impl Part {
     }
 
     pub fn ending(&self) -> Option<&Ending> {
-        self.ended.as_ref().map(|(_, ending)| ending)
+        self.ended.as_deref().map(|(_, ending)| ending)
     }
 
     pub fn ended_at(&self) -> Option<Moment> {
-        self.ended.as_ref().map(|(at, _)| *at)
+        self.ended.as_deref().map(|(at, _)| *at)
     }
 
     /// Its state, in the words that are used of jobs.

@@ -26,7 +26,7 @@ impl Tenure {
 impl Part {
     /// Its `Submit`, `Find` and `Cancel` calls make, find and delete the reservation.
     pub fn reservation(window: Window, now: Moment) -> Self {
-        Self { tenure: Some(Tenure { window, lease: Some(now + LEASE) }), ..Self::new(0) }
+        Self { tenure: Some(Tenure { window, lease: Some(now + LEASE) }.into()), ..Self::new(0) }
     }
 
     /// Set if it is a reservation.

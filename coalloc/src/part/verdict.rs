@@ -35,7 +35,7 @@ impl Part {
             }
             Some(_) => {}
             None => {
-                self.cause = Some(Cause { outcome, tentative, since: step.now });
+                self.cause = Some(Cause { outcome, tentative, since: step.now }.into());
                 self.paused = false;
                 self.broadcast(&ToAgent::Stop, step);
                 if tentative {
@@ -64,7 +64,7 @@ impl Part {
         let ran = self.grant.is_some()
             && (self.started.is_some() || !self.all_nodes().is_some_and(never_started));
         let ending = Ending { outcome: bounded(outcome), ran };
-        self.ended = Some((step.now, ending.clone()));
+        self.ended = Some((step.now, ending.clone()).into());
         self.forget_inputs();
         if !self.awaits_outputs() {
             step.report(Report::Ended(ending));

@@ -40,7 +40,7 @@ impl Desk {
                 id: job.id.clone(),
                 owner: job.owner.clone(),
                 state: job.state(),
-                name: case.description().name.clone(),
+                name: case.job.name().map(Into::into),
                 cores: case.cores(),
                 since: job.submitted,
                 sites: parts.map(|part| part.site.clone()).collect(),

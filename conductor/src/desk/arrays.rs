@@ -175,7 +175,7 @@ impl Desk {
             let planned = Mandate { description: description.clone(), ..mandate.clone() };
             let mut job = Job::new(parent.clone(), elder.owner.clone(), &planned, Moment::now());
             job.groups = elder.groups.clone();
-            let signed = Signed::of(planned, &mut self.site_lists);
+            let signed = self.commons.keep(&planned);
             match self.dispatcher.admit(Case { job: &job, signed: &signed }) {
                 Ok(()) => break description,
                 Err(_) if request.length > shortest => {

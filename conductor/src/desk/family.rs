@@ -119,7 +119,7 @@ impl Desk {
         (job.submitted, job.groups) = (elder.job.submitted, elder.job.groups.clone());
         let mut record = JobRecord { kin: Some(kin.into()), ..JobRecord::new(job) };
         let revision = mandate.revision;
-        let mut signed = Signed::of(mandate, &mut self.site_lists);
+        let mut signed = self.commons.keep(&mandate);
         adjust(&mut record, &mut signed);
         let ticket = record.job.ticket.clone();
         self.keep_envelope(&ticket, revision, &envelope);

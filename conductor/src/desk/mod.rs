@@ -18,7 +18,7 @@ mod site_news;
 mod steps;
 mod workflows;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use bulletin::Bulletin;
@@ -28,8 +28,8 @@ use downbeat_coalloc::array::Sweep;
 use downbeat_coalloc::job::{Action, Event, Job};
 use downbeat_schemas::link::Cursor;
 use downbeat_schemas::{
-    Control, Envelope, Interner, JobId, JobStatus, Mandate, Moment, SiteName, SiteStatus, Span,
-    Subject, Ticket,
+    Control, Envelope, JobId, JobStatus, Mandate, Moment, SiteName, SiteStatus, Span, Subject,
+    Ticket,
 };
 use downbeat_store::{Store, StoreError};
 use family::{Family, Kin, Roused};
@@ -41,6 +41,7 @@ use tokio::time::timeout;
 
 use crate::attesting::submitter;
 use crate::follow::Snapshot;
+use crate::signed::Commons;
 use crate::sites::Known;
 use crate::switchboard::Switchboard;
 use crate::{Case, Dispatcher, Doorman, Oversight, PostOffice, Settings, Signed, Site, Sites};
@@ -177,7 +178,8 @@ pub(crate) struct Desk {
     tickets: HashMap<(Subject, JobId), Ticket>,
     /// The jobs that have something at each site, configured or not.
     present: HashMap<SiteName, HashSet<Ticket>>,
-    site_lists: Interner<BTreeMap<SiteName, Subject>>,
+    commons: Commons,
+    last_adopted: Option<Ticket>,
     guests: Guests,
     pub quotas: quotas::Quotas,
     inquest: inquest::Inquest,
@@ -212,7 +214,8 @@ impl Desk {
             jobs: HashMap::new(),
             tickets: HashMap::new(),
             present: HashMap::new(),
-            site_lists: Interner::default(),
+            commons: Commons::default(),
+            last_adopted: None,
             guests: Guests::default(),
             quotas: quotas::Quotas::load(&store, settings).await?,
             inquest: Default::default(),
@@ -231,10 +234,9 @@ impl Desk {
             if is_restored {
                 record.job.doubt();
             }
-            let mandate = envelope.unverified_mandate();
-            let mandate = mandate.map_err(|bad| StoreError::Corrupt(bad.to_string()))?;
-            let mandate = record.kin.iter().fold(mandate, |mandate, kin| kin.narrow(mandate));
-            let signed = Signed::of(mandate, &mut desk.site_lists);
+            let planned = record.kin.as_ref().and_then(|kin| kin.description.as_deref());
+            let signed = desk.commons.recall(&envelope, planned);
+            let signed = signed.map_err(|bad| StoreError::Corrupt(bad.to_string()))?;
             desk.adopt(record, signed, &envelope);
             Ok(())
         };
@@ -336,7 +338,11 @@ impl Desk {
         }
     }
 
-    fn adopt(&mut self, record: JobRecord, signed: Signed, envelope: &Envelope) {
+    fn adopt(&mut self, mut record: JobRecord, signed: Signed, envelope: &Envelope) {
+        let last = self.last_adopted.replace(record.job.ticket.clone());
+        if let Some(last) = last.and_then(|ticket| self.jobs.get(&ticket)) {
+            record.job.share_memory_with(&last.record.job);
+        }
         let Job { ticket, owner, id, .. } = &record.job;
         let ticket = ticket.clone();
         if record.kin.is_none() {
@@ -409,6 +415,7 @@ impl Desk {
                 .into_iter()
                 .for_each(|it| it.held = it.held.saturating_add(held));
             self.present.entry(name.clone()).or_default().insert(ticket.clone());
+            entry.claims.reserve_exact(1);
             entry.claims.push((name.clone(), held));
         }
         self.tell_parent(ticket);

@@ -13,7 +13,7 @@ use downbeat_schemas::{Forecast, JobStatus, Mandate, Moment, SiteName, Subject, 
 use super::steps::{first_step, of_step};
 use super::{Desk, Scene, Submission};
 use crate::matching::{Fit, judge};
-use crate::{Booking, Case, Signed, Site, Sites};
+use crate::{Booking, Case, Site, Sites};
 
 /// The most slots in a schedule.
 const SLOTS: usize = 4096;
@@ -42,7 +42,7 @@ impl Desk {
                 .explain(&allocation, Mandate { description: Default::default(), ..mandate });
         }
         let status = self.status(&stored.ticket).unwrap_or_else(|| stored.status());
-        let signed = Signed::of(mandate, &mut self.site_lists);
+        let signed = self.commons.keep(&mandate);
         let scene = Scene::new(&self.sites, &self.jobs);
         let case = scene.case(&stored.ticket).unwrap_or(Case { job: stored, signed: &signed });
         let mut explanation = Explanation {

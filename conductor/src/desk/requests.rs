@@ -35,7 +35,7 @@ impl Desk {
         let ticket = Ticket::from_random(random());
         let (job, signed) =
             self.admit(&ticket, &submission.owner, &submission.groups, &submission.mandate)?;
-        let (owner, description) = (&submission.owner, &signed.description);
+        let (owner, description) = (&submission.owner, &submission.mandate.description);
         let inherited = self.inherit_steps(&ticket, owner, description).await?;
         tracing::info!(job = %job.id, owner = %job.owner, "submitted");
         self.note_submission(&job);
@@ -64,7 +64,7 @@ impl Desk {
         let submitted = Moment::now().max(self.last_submitted + Span::from_micros(1));
         let mut job = Job::new(ticket.clone(), owner.clone(), mandate, submitted);
         job.groups = groups.into();
-        let signed = Signed::of(mandate.clone(), &mut self.site_lists);
+        let signed = self.commons.keep(mandate);
         let case = Case { job: &job, signed: &signed };
         if mandate.description.array.is_some() {
             return self.admit_array(ticket, &job, mandate).map(|()| (job, signed));
@@ -97,17 +97,18 @@ impl Desk {
         let old = old.and_then(|envelope| envelope.unverified_mandate().ok());
         let old = old.ok_or_else(|| ApiError::Retry("the job's envelope cannot be read".into()))?;
         let signed = match old.description == new.description {
-            true => Signed::of(new.clone(), &mut self.site_lists),
+            true => self.commons.keep(new),
             false => {
                 self.check_quotas(owner)?;
                 self.admit(&ticket, owner, groups, new)?.1
             }
         };
         let Some(entry) = self.jobs.get_mut(&ticket) else { return Ok(Found::Live(ticket)) };
+        let old_tags = Vec::from_iter(entry.case().tags().map(Change::Untag));
         let actions = entry.record.job.revise(&old, new, Moment::now());
         let actions = actions.map_err(|why| ApiError::Conflict(why.to_string()))?;
         tracing::info!(job = %new.job, revision = new.revision, "revised");
-        self.round.changes.extend(entry.case().tags().map(Change::Untag));
+        self.round.changes.extend(old_tags);
         if old.description != new.description {
             entry.record.job.groups = groups.as_slice().into();
         }

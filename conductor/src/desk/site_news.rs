@@ -12,6 +12,8 @@ use downbeat_store::Change;
 use super::Desk;
 use crate::sites::OpenLink;
 
+const TOLD_AT_ONCE: usize = 256;
+
 pub(crate) enum SiteNews {
     Up { subject: Subject, store: Ticket, view: Box<SiteView>, link: OpenLink },
     Down { reason: String },
@@ -42,7 +44,11 @@ impl Desk {
                 (known.subject, known.view, known.silent_since) =
                     (Some(subject), Some((now, *view)), None);
                 site.link = Ok(link);
-                self.tell_jobs_at(name, job::Event::LinkUp);
+                let untold = self.tickets_at(name).into_iter().rev().collect();
+                if let Some(Ok(link)) = self.sites.get_mut(name).map(|site| &mut site.link) {
+                    link.untold = untold;
+                }
+                self.announce_link(name);
                 self.question(name);
                 self.rouse_arrays(Some(name));
                 self.rouse_workflows();
@@ -57,7 +63,7 @@ impl Desk {
                 }
                 let in_order = site.known.view.iter_mut().filter(|(_, it)| it.trouble.is_none());
                 in_order.for_each(|(seen, _)| *seen = now);
-                self.tell_jobs_at(name, job::Event::LinkDown);
+                self.tell_jobs(self.tickets_at(name), job::Event::LinkDown, name);
                 self.rouse_workflows();
             }
             SiteNews::Trace(trace) => return self.take_trace(name, *trace),
@@ -140,11 +146,23 @@ impl Desk {
         }
     }
 
+    /// Tells some more jobs that their site is in reach. Says whether any are left.
+    pub(crate) fn announce_link(&mut self, site: &SiteName) -> bool {
+        let Some(Ok(link)) = self.sites.get_mut(site).map(|it| &mut it.link) else { return false };
+        let left = link.untold.len().saturating_sub(TOLD_AT_ONCE);
+        let next = link.untold.drain(left..).rev().collect();
+        self.tell_jobs(next, job::Event::LinkUp, site);
+        left > 0
+    }
+
+    fn tickets_at(&self, site: &SiteName) -> Vec<Ticket> {
+        self.jobs_at(site).iter().map(|job| job.ticket.clone()).collect()
+    }
+
     /// The state of a link is not stored, so these events need no write.
-    fn tell_jobs_at(&mut self, site: &SiteName, event: fn(SiteName) -> job::Event) {
+    fn tell_jobs(&mut self, jobs: Vec<Ticket>, event: fn(SiteName) -> job::Event, site: &SiteName) {
         let now = Moment::now();
-        let there: Vec<Ticket> = self.jobs_at(site).iter().map(|job| job.ticket.clone()).collect();
-        for ticket in there {
+        for ticket in jobs {
             let Some(entry) = self.jobs.get_mut(&ticket) else { continue };
             self.round.actions.extend(entry.record.job.on(event(site.clone()), now));
             self.reindex(&ticket);

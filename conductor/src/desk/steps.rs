@@ -93,7 +93,8 @@ impl Desk {
         let children = entry.family.as_ref()?.children.iter().filter_map(|it| self.jobs.get(it));
         let child =
             children.min_by_key(|it| (!it.case().awaits_start(), it.record.job.submitted))?;
-        let mandate = Mandate { description: child.signed.description.clone(), ..mandate.clone() };
+        let mandate =
+            Mandate { description: child.case().description().clone(), ..mandate.clone() };
         Some((child.record.kin.as_ref()?.step.clone()?, child.record.job.clone(), mandate))
     }
 

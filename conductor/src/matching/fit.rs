@@ -36,11 +36,14 @@ pub fn judge<'a>(
             return Err("it has another piece of the subjob".into());
         }
         let try_count = |count| is_closed(case, subjob, count, site, sites);
-        let most = match try_count(member.count) {
-            Err(_) if may_split => largest(member.count, |count| try_count(count).is_ok()),
-            _ => member.count,
+        let (most, is_closed) = match try_count(member.count) {
+            Err(_) if may_split => {
+                let most = largest(member.count, |count| try_count(count).is_ok());
+                (most, try_count(most)?)
+            }
+            whole => (member.count, whole?),
         };
-        Ok(Fit { site: site.clone(), most, is_closed: try_count(most)?, cost: Span::ZERO })
+        Ok(Fit { site: site.clone(), most, is_closed, cost: Span::ZERO })
     };
     let subjob = description.subjobs.get(member.subjob);
     case.signed.sites.keys().filter_map(move |site| {

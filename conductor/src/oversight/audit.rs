@@ -1,13 +1,14 @@
 //! Who had what done, as a file of JSON lines that only ever grows.
 
-use std::collections::VecDeque;
 use std::fs::{DirBuilder, File};
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use downbeat_api::admin::{AuditEntry, Filter};
+
+const BLOCK: u64 = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write the audit log {}: {error}; correct `audit`", path.display())]
@@ -49,19 +50,29 @@ impl AuditLog {
     }
 
     pub(super) fn latest(&self, filter: &Filter) -> io::Result<Vec<AuditEntry>> {
-        let file = match File::open(&self.path) {
+        let mut file = match File::open(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(vec![]),
             opened => opened?,
         };
-        let mut latest = VecDeque::new();
-        for line in BufReader::new(file).split(b'\n') {
-            latest.extend(serde_json::from_slice(&line?).ok().filter(|it: &AuditEntry| {
+        // Backwards, so that the time does not grow with the log. `cut` is the end of a line.
+        let (mut unread, mut cut, mut latest) = (file.metadata()?.len(), vec![], vec![]);
+        while unread > 0 && latest.len() < filter.most() {
+            let mut block = vec![0; unread.min(BLOCK) as usize];
+            unread -= block.len() as u64;
+            file.seek(SeekFrom::Start(unread))?;
+            file.read_exact(&mut block)?;
+            block.append(&mut cut);
+            let mut lines = block.split(|byte| *byte == b'\n');
+            if unread > 0 {
+                cut = lines.next().unwrap_or_default().into();
+            }
+            let entries = lines.rev().filter_map(|line| serde_json::from_slice(line).ok());
+            latest.extend(entries.filter(|it: &AuditEntry| {
                 filter.passes(it.identity.as_ref(), it.job.as_ref(), it.batch_id.as_deref())
             }));
-            if latest.len() > filter.most() {
-                latest.pop_front();
-            }
         }
-        Ok(latest.into())
+        latest.truncate(filter.most());
+        latest.reverse();
+        Ok(latest)
     }
 }

@@ -11,8 +11,8 @@ use downbeat_schemas::{Description, Envelope, JobState, Span, Ticket};
 
 use super::ground::{Survey, flow_of};
 use super::{Take, takes};
-use crate::case::Leanings;
 use crate::desk::JobRecord;
+use crate::signed::Leanings;
 use crate::{Signed, Sites};
 
 pub(crate) struct Workflow {

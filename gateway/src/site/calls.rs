@@ -9,6 +9,7 @@ use downbeat_schemas::link::{Placement, Share};
 use downbeat_store::{Store, StoreError};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Input, PartRecord, Site, Surroundings};
 use crate::worker::{Reply, Request, Submission};
@@ -16,24 +17,48 @@ use crate::worker::{Reply, Request, Submission};
 impl Site {
     pub(super) fn start_call(&mut self, id: &PlacementId, call: Call) {
         let Some(record) = self.parts.get(id).map(|entry| &entry.record) else { return };
-        let (around, inbox) = (self.around.clone(), self.inbox.clone());
-        let (placement, account) = (id.clone(), record.caller(&around.config));
         if let Some(answer) = self.turns.answer_for_fork(record, &call) {
+            let (inbox, placement) = (self.inbox.clone(), id.clone());
             let events = vec![Event::Answered(answer)];
             return drop(tokio::spawn(async move {
                 inbox.send(Input::Answered { placement, events }).await.is_ok()
             }));
         }
-        let turnstile = self.pollers.get(&account).map(|poller| poller.turnstile(&call));
+        let poller = self.pollers.entry(record.caller(&self.around.config)).or_default();
+        if call != Call::Submit {
+            let turn = poller.other_calls.clone().acquire_owned();
+            return self.call(id, call, turn.map(Result::ok));
+        }
+        poller.unsent.push_back(id.clone());
+        if let Some((id, turn)) = poller.next_submission() {
+            self.call(&id, Call::Submit, ready(Some(turn)));
+        }
+    }
+
+    /// Thousands may be waiting, so a submission gets its task only when its turn has come.
+    pub(super) fn start_submissions(&mut self) {
+        let pollers = self.pollers.values_mut();
+        let due = pollers.flat_map(|poller| std::iter::from_fn(|| poller.next_submission()));
+        for (id, turn) in due.collect::<Vec<_>>() {
+            self.call(&id, Call::Submit, ready(Some(turn)));
+        }
+    }
+
+    fn call(
+        &self,
+        id: &PlacementId,
+        call: Call,
+        turn: impl Future<Output = Option<OwnedSemaphorePermit>> + Send + 'static,
+    ) {
+        let Some(record) = self.parts.get(id).map(|entry| &entry.record) else { return };
+        let (around, inbox) = (self.around.clone(), self.inbox.clone());
+        let (placement, account) = (id.clone(), record.caller(&around.config));
         let request = request(&around, record, &call);
         tokio::spawn(async move {
             if matches!(call, Call::Collect) {
                 around.backlog.room_for(&placement).await;
             }
-            let _turn = match turnstile {
-                Some(turnstile) => turnstile.acquire_owned().await.ok(),
-                None => None,
-            };
+            let turn = turn.await;
             // What is not begun now is taken up by the next start.
             let _busy = around.oversight.traffic.busy();
             if around.oversight.traffic.is_stopping() {
@@ -46,12 +71,13 @@ impl Site {
             let reply = reply
                 .await
                 .inspect_err(|error| tracing::info!(%placement, ?call, %error, "not done"));
+            // Before the answer, which has the site look for the next.
+            drop(turn);
             let _ = inbox.send(Input::Answered { placement, events: events(call, reply) }).await;
         });
     }
 }
 
-/// A submission's envelope is read only when its turn has come, since thousands may be waiting.
 fn request(
     around: &Arc<Surroundings>,
     record: &PartRecord,
@@ -70,8 +96,8 @@ fn request(
         Call::Submit => {
             let (around, share) = (around.clone(), record.share.clone());
             let (sender, booking, secret) =
-                (record.conductor.clone(), record.booking.clone(), record.secret.clone());
-            let slots = record.slots.clone().map(|(_, slots)| slots);
+                (record.conductor.clone(), (*record.booking).clone(), record.secret.clone());
+            let slots = record.slots.as_deref().map(|(_, slots)| slots.clone());
             return Box::pin(async move {
                 let placement = stored_placement(&around.store, &name.placement, share).await;
                 let placement = placement.map_err(|error| BatchError::Retry(error.to_string()))?;

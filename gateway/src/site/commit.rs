@@ -31,6 +31,10 @@ pub(super) struct Round {
     pub leased: HashMap<AttemptKey, Tasks>,
 }
 
+pub(super) fn hash(record: &Record) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(record)
+}
+
 impl Site {
     pub(super) async fn commit(&mut self) -> Result<(), StoreError> {
         let mut round = std::mem::take(&mut self.round);
@@ -63,7 +67,7 @@ impl Site {
         for id in &round.changed {
             let Some(entry) = self.parts.get_mut(id) else { continue };
             let record = Record::of(&entry.record)?;
-            let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&record);
+            let hash = hash(&record);
             if std::mem::replace(&mut entry.stored_hash, hash) != hash {
                 let part = &entry.record.part;
                 round.changes.push(Change::Part(PartRow {

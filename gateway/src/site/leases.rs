@@ -35,7 +35,7 @@ impl Site {
     pub(super) async fn vet_lease(&mut self, id: &PlacementId, lease: Lease) -> Event {
         let record = self.parts.get(id).map(|entry| &entry.record);
         let Some(record) = record.filter(|it| it.part.takes(&lease)) else { return Event::Tick };
-        if !record.array.is_some_and(|extent| extent.covers(&lease)) {
+        if !record.array.as_ref().is_some_and(|extent| extent.covers(&lease)) {
             let what = format!("a lease of attempt {} of these tasks", lease.attempt);
             return Event::Stop(Refusal::BeyondMandate(what).into());
         }

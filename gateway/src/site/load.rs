@@ -11,7 +11,7 @@ use downbeat_schemas::{
 };
 use downbeat_site_adapters::{Adapter, ForkQueue};
 use downbeat_store::{Change, Record, Store, StoreError};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::{Input, PartRecord};
 use crate::Config;
@@ -125,13 +125,14 @@ impl Load {
 
     pub fn track(&mut self, record: &PartRecord, running: bool) {
         let share = self.own.entry(record.conductor.clone()).or_default();
-        let job =
-            (record.part.ending().is_none() && record.part.window().is_none()).then(|| LocalJob {
-                cores: record.needs.total_cores(),
-                limit: record.booking.walltime,
-                running,
-                since: record.slots.as_ref().map_or(record.arrived, |(since, _)| *since),
-            });
+        // A batch system lists the queued ones itself.
+        let counts = (running || self.measure.is_none()) && record.part.window().is_none();
+        let job = (counts && record.part.ending().is_none()).then(|| LocalJob {
+            cores: record.needs.total_cores(),
+            limit: record.booking.walltime,
+            running,
+            since: record.slots.as_deref().map_or(record.arrived, |(since, _)| *since),
+        });
         let old = match job {
             Some(job) => share.jobs.insert(record.id.clone(), job),
             None => share.jobs.remove(&record.id),
@@ -165,8 +166,6 @@ impl Load {
                 .collect(),
             jobs: jobs.map(|jobs| jobs.into_iter().map(attribute).collect()),
         });
-        // With no job left, there is no poll to clear this.
-        self.polling_failed &= self.own.values().any(|share| !share.jobs.is_empty());
         let is_new = self.capacity.as_ref().is_none_or(|old| old.queues != capacity.queues);
         let record = Record::of(self.capacity.insert(capacity)).ok().filter(|_| is_new)?;
         Some(Change::Note { topic: CAPACITY_TOPIC, name: String::new(), record })
@@ -264,10 +263,12 @@ pub(super) async fn keep_measuring(
     loop {
         let began = Moment::now();
         let measure = async { Ok((adapter.capacity().await?, adapter.workload().await.ok())) };
-        if inbox.send(Input::Measured(measure.await)).await.is_err() {
+        let (taken, was_taken) = oneshot::channel();
+        if inbox.send(Input::Measured(measure.await, taken)).await.is_err() {
             return;
         }
         // A batch system that is slow to answer is asked less often.
         tokio::time::sleep(interval.max((Moment::now() - began) * 4).duration()).await;
+        let _ = was_taken.await;
     }
 }

@@ -24,7 +24,7 @@ mod scratch;
 mod switchboard;
 mod turns;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub(crate) use backlog::Backlog;
@@ -32,6 +32,7 @@ use commit::Round;
 use downbeat_api::{Guest, LinkSender, ServerUrl};
 use downbeat_coalloc::contention::Contention;
 use downbeat_coalloc::part::{Event, Part, Rules};
+use downbeat_coalloc::share;
 use downbeat_identity::Peer;
 use downbeat_schemas::agent::{Contact, Secret, ToAgent};
 use downbeat_schemas::batch::{BatchError, BatchJob, BatchState, ListedJob, Slots, Tag};
@@ -39,7 +40,7 @@ use downbeat_schemas::link::{Cursor, Epoch, Instruction, Share};
 use downbeat_schemas::{Capacity, Moment, Needs, PlacementId, SiteView, Span, Subject};
 
 pub(crate) use doubts::SECOND_LOOK;
-use downbeat_store::{AttemptKey, Store, StoreError};
+use downbeat_store::{AttemptKey, Record, Store, StoreError};
 use instructions::{Admission, Feed, Follower};
 pub(crate) use links::{SiteHandle, is_same_secret};
 pub(crate) use liveness::LivePart;
@@ -130,10 +131,11 @@ enum Input {
     /// `Err(None)` if the worker was at fault.
     Polled {
         account: Option<String>,
-        states: Result<Vec<(PlacementId, BatchState)>, Option<BatchError>>,
+        states: Result<(Vec<PlacementId>, Vec<BatchState>), Option<BatchError>>,
     },
     Consult(Box<dyn FnOnce(&mut Site) + Send>),
-    Measured(Result<(Capacity, Option<Vec<ListedJob>>), BatchError>),
+    /// The next is made only once the sender is dropped, since a listing may be very long.
+    Measured(Result<(Capacity, Option<Vec<ListedJob>>), BatchError>, oneshot::Sender<()>),
 }
 
 struct AgentLink {
@@ -156,15 +158,15 @@ struct PartRecord {
     share: Share,
     /// Its job declares ports.
     has_ports: bool,
-    array: Option<leases::Extent>,
+    array: Option<Box<leases::Extent>>,
     is_interactive: bool,
     /// What it is charged to.
     project: Option<String>,
-    needs: Needs,
-    booking: Booking,
+    needs: Arc<Needs>,
+    booking: Arc<Booking>,
     secret: Secret,
     /// When `fork` gave it cores, and which.
-    slots: Option<(Moment, Slots)>,
+    slots: Option<Box<(Moment, Slots)>>,
     /// The part forgets it when it is over, and the audit log still needs it.
     batch_id: Option<String>,
     /// By an admin of the site.
@@ -176,14 +178,22 @@ struct PartRecord {
 }
 
 /// An unsettled part.
+#[derive(Deserialize)]
+#[serde(from = "PartRecord")]
 struct Entry {
     record: PartRecord,
-    /// Of the record as last stored. Most polls change nothing, and cost no write.
+    /// Of the record as last stored. Many steps change nothing, and cost no write.
     stored_hash: u64,
     deadline: Option<Moment>,
-    agents: HashMap<u32, AgentLink>,
+    agents: BTreeMap<u32, AgentLink>,
     /// What is being done with its files.
     chore: Option<tokio::task::AbortHandle>,
+}
+
+impl From<PartRecord> for Entry {
+    fn from(record: PartRecord) -> Self {
+        Self { record, stored_hash: 0, deadline: None, agents: BTreeMap::new(), chore: None }
+    }
 }
 
 pub(crate) struct Site {
@@ -191,6 +201,7 @@ pub(crate) struct Site {
     inbox: mpsc::Sender<Input>,
     rules: Rules,
     parts: HashMap<PlacementId, Box<Entry>>,
+    last_adopted: Option<PlacementId>,
     deadlines: BTreeSet<(Moment, PlacementId)>,
     followers: HashMap<Subject, Follower>,
     doubts: doubts::Doubts,
@@ -219,6 +230,7 @@ impl Site {
             inbox: inbox.clone(),
             rules: Rules { abilities: adapter.abilities(), record_delay: config.record_delay() },
             parts: HashMap::new(),
+            last_adopted: None,
             deadlines: BTreeSet::new(),
             followers: Follower::load_all(store).await?,
             doubts: HashMap::new(),
@@ -242,10 +254,13 @@ impl Site {
             around.holdings.clone(),
             files_stay,
         ));
-        let mut records: Vec<PartRecord> = store.unsettled_parts().await?;
+        let mut entries: Vec<Box<Entry>> = store.unsettled_parts().await?;
         // Reservations first, for the parts that run in them.
-        records.sort_by_key(|record| (record.part.window().is_none(), record.arrived));
-        records.into_iter().for_each(|record| site.adopt(record));
+        entries.sort_by_key(|it| (it.record.part.window().is_none(), it.record.arrived));
+        for mut entry in entries {
+            entry.stored_hash = commit::hash(&Record::of(&entry.record)?);
+            site.adopt(entry);
+        }
         Ok((Arc::new(SiteHandle::new(around, inbox, site.switchboard.clone())), site.run(inputs)))
     }
 
@@ -256,6 +271,7 @@ impl Site {
             for input in inputs.drain(..) {
                 self.take(input).await;
             }
+            self.start_submissions();
             let now = Moment::now();
             let was_set_back = now < std::mem::replace(&mut last_round, now);
             let due = self.deadlines.iter().take_while(|(at, _)| *at <= now || was_set_back);
@@ -336,20 +352,26 @@ impl Site {
                 events.into_iter().for_each(|event| self.step(&placement, event));
             }
             Input::Polled { account, states } => self.take_poll(&account, states),
-            Input::Measured(measure) => {
+            Input::Measured(measure, _taken) => {
                 let conductor_of =
                     |tag: &Tag| Some(self.parts.get(tag.placement())?.record.conductor.clone());
                 self.round.changes.extend(self.load.measured(measure, conductor_of));
+                // With no job left, there is no poll to say that polls work again.
+                if self.parts.values().all(|it| it.record.part.batch_id().is_none()) {
+                    self.load.polled(true);
+                }
             }
         }
     }
 
-    fn adopt(&mut self, record: PartRecord) {
-        let id = record.id.clone();
-        self.turns.adopt(&record);
-        let entry =
-            Entry { record, stored_hash: 0, deadline: None, agents: HashMap::new(), chore: None };
-        self.parts.insert(id.clone(), Box::new(entry));
+    fn adopt(&mut self, mut entry: Box<Entry>) {
+        let id = entry.record.id.clone();
+        if let Some(last) = self.last_adopted.replace(id.clone()).and_then(|it| self.parts.get(&it))
+        {
+            entry.record.share_memory_with(&last.record);
+        }
+        self.turns.adopt(&entry.record);
+        self.parts.insert(id.clone(), entry);
         self.step(&id, Event::Woken);
         let record = self.parts.get(&id).map(|entry| &entry.record);
         match record.filter(|it| it.part.ending().is_none()) {
@@ -367,6 +389,9 @@ impl Site {
         let record = &mut entry.record;
         let level = self.around.config.disclosure_to(&record.conductor, &record.groups);
         let event = disclosure::screen_event(event, id, level);
+        if record.part.is_unmoved_by(&event, now) {
+            return;
+        }
         let actions = record.part.on(event, now, self.rules);
         let batch_id = record.part.batch_id().or(record.part.reservation_id());
         if let Some(new) = batch_id.filter(|it| Some(&it.0) != record.batch_id.as_ref()) {
@@ -398,6 +423,16 @@ impl PartRecord {
             Some(_) => config.reserver_for(self.account.as_ref()),
             None => self.account.clone(),
         }
+    }
+
+    /// Parts come in floods that are much alike.
+    fn share_memory_with(&mut self, other: &Self) {
+        share(&mut self.conductor, &other.conductor);
+        share(&mut self.key.owner, &other.key.owner);
+        share(&mut self.key.subjob, &other.key.subjob);
+        share(&mut self.share.subjob, &other.key.subjob);
+        share(&mut self.needs, &other.needs);
+        share(&mut self.booking, &other.booking);
     }
 
     fn holds_cores(&self) -> bool {

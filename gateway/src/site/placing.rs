@@ -31,7 +31,7 @@ impl Site {
         admitted: Admitted,
     ) -> Result<(), Outcome> {
         let Admitted { owner, groups, account, mandate, subjob, needs, .. } = admitted;
-        let array = super::leases::Extent::of(&mandate);
+        let array = super::leases::Extent::of(&mandate).map(Box::new);
         let key = AttemptKey {
             owner,
             job: mandate.job,
@@ -92,8 +92,8 @@ impl Site {
             array,
             is_interactive: mandate.description.interactive,
             project: subjob.project,
-            needs: Needs { walltime: Some(booking.walltime), ..needs },
-            booking,
+            needs: Needs { walltime: Some(booking.walltime), ..needs }.into(),
+            booking: booking.into(),
             secret: Secret(Blob(random::<32>().into())),
             slots: None,
             batch_id: None,
@@ -102,7 +102,7 @@ impl Site {
             part,
         };
         self.round.audit.push(record.audit("admitted", detail));
-        self.adopt(record);
+        self.adopt(Box::new(record.into()));
         Ok(())
     }
 

@@ -1,12 +1,12 @@
 //! The safety net: one poll at a time for each account, whatever the number of its jobs.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
-use downbeat_coalloc::part::{Call, Event, Part};
+use downbeat_coalloc::part::{Event, Part};
 use downbeat_schemas::batch::{BatchError, BatchJob, BatchState};
 use downbeat_schemas::{Moment, PlacementId, Span};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Input, Site};
 use crate::worker::{Reply, Request};
@@ -27,8 +27,10 @@ pub(super) struct Poller {
     last_took: Span,
     failures: u32,
     submissions: Arc<Semaphore>,
+    /// Those whose submissions wait for that.
+    pub unsent: VecDeque<PlacementId>,
     /// Apart from submissions, so that a cancel never waits behind a backlog of them.
-    other_calls: Arc<Semaphore>,
+    pub other_calls: Arc<Semaphore>,
 }
 
 impl Default for Poller {
@@ -41,6 +43,7 @@ impl Default for Poller {
             last_took: Span::ZERO,
             failures: 0,
             submissions: Arc::new(Semaphore::new(CALLS_AT_ONCE)),
+            unsent: VecDeque::new(),
             other_calls: Arc::new(Semaphore::new(CALLS_AT_ONCE)),
         }
     }
@@ -59,8 +62,10 @@ impl Poller {
         self.is_urgent = true;
     }
 
-    pub fn turnstile(&self, call: &Call) -> Arc<Semaphore> {
-        if *call == Call::Submit { self.submissions.clone() } else { self.other_calls.clone() }
+    pub fn next_submission(&mut self) -> Option<(PlacementId, OwnedSemaphorePermit)> {
+        self.unsent.front()?;
+        let turn = self.submissions.clone().try_acquire_owned().ok()?;
+        Some((self.unsent.pop_front()?, turn))
     }
 
     fn due(&self, interval: Span, now: Moment) -> Option<Moment> {
@@ -95,7 +100,7 @@ impl Site {
                     jobs.iter().map(|job| job.tag.placement().clone()).collect();
                 let states =
                     match around.workers.call(account.as_deref(), Request::Poll(jobs)).await {
-                        Ok(Ok(Reply::Polled(states))) => Ok(ids.into_iter().zip(states).collect()),
+                        Ok(Ok(Reply::Polled(states))) => Ok((ids, states)),
                         Ok(Err(error)) => Err(Some(error)),
                         Ok(Ok(_)) | Err(_) => Err(None),
                     };
@@ -109,15 +114,15 @@ impl Site {
     pub(super) fn take_poll(
         &mut self,
         account: &Option<String>,
-        states: Result<Vec<(PlacementId, BatchState)>, Option<BatchError>>,
+        states: Result<(Vec<PlacementId>, Vec<BatchState>), Option<BatchError>>,
     ) {
         let Some(poller) = self.pollers.get_mut(account) else { return };
         (poller.in_flight, poller.last_took) = (false, Moment::now() - poller.last_began);
         poller.failures = if states.is_ok() { 0 } else { poller.failures.saturating_add(1) };
         match states {
-            Ok(states) => {
+            Ok((ids, states)) => {
                 self.load.polled(true);
-                states.into_iter().for_each(|(id, state)| self.step(&id, Event::Polled(state)));
+                ids.iter().zip(states).for_each(|(id, state)| self.step(id, Event::Polled(state)));
             }
             Err(Some(error)) => {
                 tracing::warn!(account, %error, "a poll failed");

@@ -68,7 +68,7 @@ impl Turns {
             self.outgrown.push((record.id.clone(), cap));
         }
         let Some(fork) = self.fork.as_mut().filter(|_| record.part.holds_turn()) else { return };
-        match (&record.slots, record.part.window()) {
+        match (record.slots.as_deref(), record.part.window()) {
             (Some((since, slots)), _) => fork.adopt(record.fork_job(), slots, *since),
             (_, Some(window)) if record.part.reservation_id().is_some() => {
                 fork.adopt_reservation(record.id.clone(), &record.needs, window);
@@ -174,7 +174,7 @@ impl Site {
             }
             for (id, slots) in due {
                 if let Some((entry, slots)) = self.parts.get_mut(&id).zip(slots) {
-                    entry.record.slots = Some((now, slots));
+                    entry.record.slots = Some(Box::new((now, slots)));
                 }
                 self.step(&id, Event::Turn);
             }
@@ -187,7 +187,7 @@ impl PartRecord {
         ForkJob {
             id: self.id.clone(),
             owner: self.key.owner.clone(),
-            needs: self.needs.clone(),
+            needs: (*self.needs).clone(),
             limit: self.booking.limit,
             arrived: self.arrived,
             reservation: match &self.share.purpose {

@@ -78,7 +78,7 @@ pub(crate) struct Submission {
 }
 
 /// What the site decided where the description is silent.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Booking {
     pub queue: String,
     /// The program's own.

@@ -53,7 +53,7 @@ impl History {
             state.groups.charge(group, self.saved, 0.0, used);
         }
         for (name, experience) in self.sites {
-            let site = state.site_index(&name);
+            let site = state.sites.find_or_add(&name);
             state.sites[site].experience = experience;
         }
         state.predictor.restore(self.run_times, pasts);

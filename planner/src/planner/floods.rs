@@ -14,7 +14,7 @@ impl<K: Ord + Clone> Planner<K> {
     /// at the front takes turns with a flood that is there: each is as old as one of the flood's.
     pub fn arrival(&mut self, user: &str, submitted: Moment) -> Moment {
         let (user, jobs) = (self.state.users.index(user), &self.state.jobs);
-        let line = self.lines.of(Policy::Plan);
+        let line = self.lines.of(Policy::Plan).entries();
         let front = || line.values().take(FRONT).map(|entry| &jobs[entry.job].shape);
         let own = front().filter(|job| job.user == user).take(FLOOD).count();
         if own == FLOOD {

@@ -1,5 +1,7 @@
 //! What the planner is told of jobs.
 
+use std::sync::Arc;
+
 use downbeat_schemas::Moment;
 
 use super::Planner;
@@ -110,7 +112,8 @@ impl<K: Ord + Clone> Planner<K> {
         match refusal {
             Refusal::ForNow => self.state.sites[site].health.refused(record.shape.user, now),
             Refusal::ForGood => {
-                part.choices = part.choices.iter().filter(|it| it.site != site).copied().collect();
+                let others = part.choices.iter().filter(|it| it.site != site);
+                part.choices = Arc::new(others.copied().collect());
                 part.verdicts.clear();
             }
         }

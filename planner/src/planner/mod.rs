@@ -80,21 +80,21 @@ impl<K: Ord + Clone> Planner<K> {
 
     /// A site gets work from its first view on. A view also brings a silent site back.
     pub fn observe(&mut self, site: &SiteName, view: View) {
-        let site = self.state.site_index(site);
+        let site = self.state.sites.find_or_add(site);
         self.state.sites[site].observe(view);
         self.state.loosened = true;
     }
 
     /// Replaces the site's reservations.
     pub fn set_reserved(&mut self, site: &SiteName, reserved: Vec<Reserved>) {
-        let site = self.state.site_index(site);
+        let site = self.state.sites.find_or_add(site);
         self.state.sites[site].set_reserved(reserved);
         self.state.loosened = true;
     }
 
     /// The site gets nothing new until its next view, and keeps the jobs that it has.
     pub fn unreachable(&mut self, site: &SiteName) {
-        let site = self.state.site_index(site);
+        let site = self.state.sites.find_or_add(site);
         self.state.sites[site].reachable = false;
     }
 

@@ -31,9 +31,8 @@ impl<K: Ord + Clone> Planner<K> {
         let wait = |(number, part): (usize, &PartRecord)| {
             let site = part.phase.site()?;
             let together = self.state.sites[site].hold_of(job, number)?.expected;
-            let choice = part.choices.iter().position(|choice| choice.site == site)?;
-            match part.verdicts.get(choice) {
-                Some(Verdict::Possible { wait, .. }) => Some(together.min(*wait)),
+            match part.verdicts.iter().find(|(judged, _)| *judged == site) {
+                Some((_, Verdict::Possible { wait, .. })) => Some(together.min(*wait)),
                 _ => Some(together),
             }
         };

@@ -65,8 +65,8 @@ impl<K: Ord + Clone> Planner<K> {
         }
         self.note_omens(now);
         let movable = self.state.movable.range((now, JobIndex::MAX)..).next().map(|(at, _)| *at);
-        let recoveries = self.state.sites.iter().filter_map(|site| site.health.next_change(now));
-        step.wake = recoveries.chain(movable).chain(wake).min();
+        let recovery = self.state.sites.next_recovery(now);
+        step.wake = recovery.into_iter().chain(movable).chain(wake).min();
         step
     }
 

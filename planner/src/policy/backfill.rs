@@ -4,7 +4,7 @@ use downbeat_schemas::Span;
 
 use super::pass::Pass;
 use crate::board::When;
-use crate::line::{Entry, Line};
+use crate::line::{Class, Line, Skim};
 use crate::record::JobIndex;
 use crate::{Policy, seconds};
 
@@ -13,19 +13,14 @@ const HANDICAP: Span = Span::from_hours(48);
 
 /// A job that cannot start keeps all its sites from those behind it.
 pub fn fifo(pass: &mut Pass, line: &Line) {
-    let mut open = pass.open_sites();
+    let (mut open, mut walk) = (pass.open_sites(), line.walk());
     pass.state.ledger.next_round();
-    for entry in line.values() {
-        if open.is_empty() || pass.is_spent() {
-            break;
-        }
-        if !pass.is_eligible(entry, open) || !pass.is_waiting(entry.job) {
-            continue;
-        }
-        if !pass.try_start(entry.job) && pass.seek(entry.job, When::Soonest).is_some() {
-            for choice in pass.state.jobs[entry.job].choices() {
-                pass.closed[choice.site] = true;
-            }
+    while !open.is_empty()
+        && !pass.is_spent()
+        && let Some(job) = pass.next_eligible(&mut walk, open)
+    {
+        if !pass.try_start(job) && pass.seek(job, When::Soonest).is_some() {
+            pass.closed.extend(pass.state.jobs[job].choices().map(|choice| choice.site));
             open = pass.open_sites();
         }
     }
@@ -33,8 +28,8 @@ pub fn fifo(pass: &mut Pass, line: &Line) {
 
 pub fn easy(pass: &mut Pass, line: &Line) {
     if !pass.openings().is_empty() {
-        start_then_book(pass, line.values());
-        fill_gaps(pass, line.values());
+        start_then_book(pass, line.walk());
+        fill_gaps(pass, line.walk());
     }
 }
 
@@ -42,47 +37,43 @@ pub fn fair_share(pass: &mut Pass, line: &Line) {
     if pass.openings().is_empty() {
         return;
     }
-    let mut order = pass.contenders(line, 32, |entry| entry.user);
+    let mut order = pass.contenders(line, pass.open_sites(), 32, |class| class.user);
     order.sort_by_cached_key(|entry| {
         let job = &pass.state.jobs[entry.job];
         job.rank.0 + seconds(HANDICAP.secs_f64() * pass.state.burden(job, pass.now))
     });
     start_then_book(pass, order.iter());
     fill_gaps(pass, order.iter());
-    if order.len() < line.len() {
-        fill_gaps(pass, line.values());
+    if order.len() < line.entries().len() {
+        fill_gaps(pass, line.walk());
     }
 }
 
 /// Starts jobs in order until one cannot start, and books that one.
-fn start_then_book<'a>(pass: &mut Pass, entries: impl Iterator<Item = &'a Entry>) {
+fn start_then_book(pass: &mut Pass, mut entries: impl Skim) {
     let open = pass.open_sites();
     pass.state.ledger.next_round();
-    for entry in entries {
-        if pass.is_spent() {
-            return;
-        }
-        if !pass.is_eligible(entry, open) || pass.try_start(entry.job) {
-            continue;
-        }
-        if !pass.is_waiting(entry.job) {
-            continue;
-        }
-        if let Some(slot) = pass.seek(entry.job, When::Soonest) {
-            return pass.board.book(&slot);
+    while !pass.is_spent()
+        && let Some(job) = pass.next_eligible(&mut entries, open)
+    {
+        if !pass.try_start(job)
+            && let Some(slot) = pass.seek(job, When::Soonest)
+        {
+            return pass.book(&slot);
         }
     }
 }
 
 /// Starts, in order, every job that fits beside what is booked.
-pub fn fill_gaps<'a>(pass: &mut Pass, entries: impl Iterator<Item = &'a Entry>) {
+pub fn fill_gaps(pass: &mut Pass, mut entries: impl Skim) {
     let (open, mut openings) = (pass.open_sites(), pass.openings());
     pass.state.ledger.next_round();
-    for entry in entries {
-        if openings.is_empty() || pass.is_spent() {
-            return;
-        }
-        if pass.is_eligible(entry, open) && openings.suit(entry) && pass.try_start(entry.job) {
+    while !openings.is_empty()
+        && !pass.is_spent()
+        && let Some(entry) =
+            entries.next_wanted(|class| pass.is_eligible(class, open) && class.fits(&openings))
+    {
+        if pass.try_start(entry.job) {
             openings = pass.openings();
         }
     }
@@ -94,9 +85,9 @@ pub fn latecomers(pass: &mut Pass, fresh: &[JobIndex]) {
         return;
     }
     for &job in fresh {
-        let entry = Entry::of(job, &pass.state.jobs[job]);
+        let Class { account, cores, .. } = Class::of(&pass.state.jobs[job]);
         let may_pass = pass.state.jobs[job].policy != Policy::Fifo;
-        if may_pass && pass.state.ledger.lets_by(entry.account, entry.cores) {
+        if may_pass && pass.state.ledger.lets_by(account, cores) {
             pass.try_start(job);
         }
     }

@@ -1,5 +1,7 @@
 //! `conservative`: every job is booked, and a booking only ever moves forward.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::backfill::fill_gaps;
 use super::pass::Pass;
 use crate::board::When;
@@ -31,27 +33,25 @@ pub fn run(pass: &mut Pass, line: &Line) {
     }
     due.sort_by_key(|(serial, ..)| *serial);
     for (_, job, slot) in due {
-        pass.board.lift(&slot);
+        pass.lift(&slot);
         if !pass.start(job, &slot) {
-            pass.board.book(&slot);
+            pass.book(&slot);
         }
     }
-    if jobs.len() < line.len() {
-        fill_gaps(pass, line.values());
+    if jobs.len() < line.entries().len() {
+        fill_gaps(pass, line.walk());
     }
 }
 
 fn front(pass: &mut Pass, line: &Line) -> Vec<JobIndex> {
     let (open, mut jobs, mut depth) = (pass.open_sites(), Vec::new(), 0);
+    let mut walk = line.walk();
     pass.state.ledger.next_round();
-    for entry in line.values() {
-        if pass.is_eligible(entry, open) && pass.is_waiting(entry.job) {
-            jobs.push(entry.job);
-            depth += pass.state.jobs[entry.job].effort();
-        }
-        if depth >= DEPTH {
-            break;
-        }
+    while depth < DEPTH
+        && let Some(job) = pass.next_eligible(&mut walk, open)
+    {
+        jobs.push(job);
+        depth += pass.state.jobs[job].effort();
     }
     jobs
 }
@@ -59,31 +59,36 @@ fn front(pass: &mut Pass, line: &Line) -> Vec<JobIndex> {
 /// Puts earlier steps' bookings on the board. Those at a site that can no longer keep them are
 /// dropped, to be made again in order.
 fn restore(pass: &mut Pass, jobs: &[JobIndex]) {
-    let mut changes = vec![Vec::new(); pass.state.sites.len()];
+    let mut changes = BTreeMap::<_, Vec<_>>::new();
     for &job in jobs {
         let Some((slot, _)) = &mut pass.state.jobs[job].booking else { continue };
         slot.start = slot.start.max(pass.now);
         for seat in &slot.seats {
             let width = i64::from(seat.width);
-            changes[seat.site].extend([(slot.start, -width), (slot.start + seat.length, width)]);
+            let there = changes.entry(seat.site).or_default();
+            there.extend([(slot.start, -width), (slot.start + seat.length, width)]);
         }
     }
-    let mut is_broken = vec![false; changes.len()];
-    for (index, changes) in changes.into_iter().enumerate().filter(|(_, it)| !it.is_empty()) {
-        let (site, profile) = (&pass.state.sites[index], &mut pass.board.profiles[index]);
+    let mut broken = BTreeSet::new();
+    for (index, changes) in changes {
+        let sites = &pass.state.sites;
+        let (site, profile) = (&sites[index], pass.board.profile_mut(sites, index));
         profile.shift(changes);
         // Nothing can be promised where other people queue, or where jobs fail.
-        is_broken[index] = profile.is_overbooked()
+        if profile.is_overbooked()
             || site.is_contested()
             || !site.is_open(pass.now)
-            || site.health.next_change(pass.now).is_some();
+            || site.health.next_change(pass.now).is_some()
+        {
+            broken.insert(index);
+        }
     }
-    if is_broken.contains(&true) {
+    if !broken.is_empty() {
         for &job in jobs {
             let is_lost =
-                |(slot, _): &mut (Slot, _)| slot.seats.iter().any(|it| is_broken[it.site]);
+                |(slot, _): &mut (Slot, _)| slot.seats.iter().any(|it| broken.contains(&it.site));
             if let Some((slot, _)) = pass.state.jobs[job].booking.take_if(is_lost) {
-                pass.board.lift(&slot);
+                pass.lift(&slot);
             }
         }
     }
@@ -96,23 +101,21 @@ fn advance(pass: &mut Pass, job: JobIndex) {
     if record.effort() == 1 {
         // With one site, there is no need to lift the booking to see that it stays.
         let seat = old.seats[0];
-        if pass.board.profiles[seat.site]
-            .earliest_before(old.start, seat.width, seat.length)
-            .is_none()
-        {
+        let profile = pass.board.profile(&pass.state.sites, seat.site);
+        if profile.earliest_between(pass.now, old.start, seat.width, seat.length).is_none() {
             return;
         }
     }
     let old = old.clone();
-    pass.board.lift(&old);
+    pass.lift(&old);
     match pass.seek(job, When::Soonest).filter(|new| new.expected < old.expected) {
         Some(new) => promise(pass, job, new),
-        None => pass.board.book(&old),
+        None => pass.book(&old),
     }
 }
 
 fn promise(pass: &mut Pass, job: JobIndex, slot: Slot) {
-    pass.board.book(&slot);
+    pass.book(&slot);
     let serial = pass.state.next_serial();
     let record = &mut pass.state.jobs[job];
     (record.planned, record.booking) = (Some(slot.start), Some((slot, serial)));

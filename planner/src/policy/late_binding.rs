@@ -6,7 +6,7 @@ use downbeat_schemas::Span;
 use super::pass::Pass;
 use crate::Policy;
 use crate::board::When;
-use crate::line::{Line, SiteSet};
+use crate::line::Line;
 use crate::record::{JobIndex, Record, Slot};
 use crate::site::Site;
 
@@ -38,7 +38,7 @@ fn better_slot(pass: &Pass, job: JobIndex) -> Option<Slot> {
     if here.iter().any(|&site| !sites[site].reachable) {
         return None;
     }
-    let elsewhere = |site| !here.contains(&site) && !pass.closed[site];
+    let elsewhere = |site| !here.contains(&site) && !pass.closed.contains(&site);
     let slot = pass.board.seek_among(sites, record, When::Now, elsewhere)?;
     let remaining = sites[here[0]].hold_of(job, 0)?.remaining_wait(pass.now);
     let there = slot.seats.iter().map(|seat| seat.site);
@@ -56,32 +56,30 @@ fn duration(sites: &[Site], job: &Record, at: impl Iterator<Item = usize>) -> Op
 /// several parts in one order at all sites.
 pub fn queue_at_busy_sites(pass: &mut Pass, lines: &[(Policy, &Line)]) {
     let now = pass.now;
-    let takes = |site: &Site| site.is_contested() && site.has_queue_room() && site.is_open(now);
-    let takers = |sites: &[Site]| (0..sites.len()).filter(|&it| takes(&sites[it])).collect();
-    let mut open: SiteSet = takers(&pass.state.sites);
+    let mut open = pass.state.sites.takers(now);
     if open.is_empty() {
         return;
     }
     pass.rest();
-    pass.closed.fill(false);
+    pass.closed.clear();
     // The policies' bookings go, and the jobs behind them are booked again below.
     pass.state.survey(pass.board.basis, now);
     pass.board.clone_from(&pass.state.base);
     for (_, line) in lines {
         pass.state.ledger.next_round();
-        let mut looked_at = 0;
-        for entry in line.values() {
-            if open.is_empty() || looked_at == LOOK_AHEAD || pass.is_spent() {
-                break;
-            }
-            if !pass.is_eligible(entry, open) || !pass.is_waiting(entry.job) {
-                continue;
-            }
+        let (mut walk, mut looked_at) = (line.walk(), 0);
+        while !open.is_empty()
+            && looked_at < LOOK_AHEAD
+            && !pass.is_spent()
+            && let Some(job) = pass.next_eligible(&mut walk, open)
+        {
             looked_at += 1;
-            pass.spend(pass.state.jobs[entry.job].effort());
-            let (sites, record) = (&pass.state.sites, &pass.state.jobs[entry.job]);
-            let allowed =
-                |it: usize| !pass.closed[it] && (takes(&sites[it]) || !sites[it].is_contested());
+            pass.spend(pass.state.jobs[job].effort());
+            let (sites, record) = (&pass.state.sites, &pass.state.jobs[job]);
+            let allowed = |it: usize| {
+                !pass.closed.contains(&it)
+                    && (sites[it].takes_queueing(now) || !sites[it].is_contested())
+            };
             let Some(slot) = pass.board.seek_among(sites, record, When::Soonest, allowed) else {
                 continue;
             };
@@ -89,17 +87,18 @@ pub fn queue_at_busy_sites(pass: &mut Pass, lines: &[(Policy, &Line)]) {
                 slot.seats.iter().copied().partition(|seat| sites[seat.site].is_contested());
             // A busy site may never show free cores, so only the job's other sites must have them.
             let ours = Slot { start: now, expected: now, seats: ours.into() };
-            let is_ready = !busy.is_empty() && (slot.start == now || pass.board.has_room(&ours));
+            let is_ready =
+                !busy.is_empty() && (slot.start == now || pass.board.has_room(sites, &ours));
             if !is_ready {
-                pass.board.book(&slot);
-            } else if pass.place(entry.job, &slot) {
+                pass.book(&slot);
+            } else if pass.place(job, &slot) {
                 if slot.start > now {
-                    pass.board.book(&ours);
+                    pass.book(&ours);
                 }
-                open = takers(&pass.state.sites);
+                open = pass.state.sites.takers(now);
             } else {
                 // Held back by a cap or by another job's parts: nobody behind it gets in first.
-                busy.into_iter().for_each(|seat| pass.closed[seat.site] = true);
+                pass.closed.extend(busy.iter().map(|seat| seat.site));
             }
         }
     }

@@ -5,7 +5,7 @@ use downbeat_schemas::Span;
 
 use super::pass::Pass;
 use crate::board::{Board, When};
-use crate::line::Line;
+use crate::line::{Line, Skim};
 use crate::record::{JobIndex, Slot};
 use crate::site::Basis;
 use crate::state::State;
@@ -27,7 +27,12 @@ pub fn patience(state: &State) -> Span {
 }
 
 pub fn protect(pass: &mut Pass, lines: &[(Policy, &Line)]) {
-    if pass.board.basis == Basis::Limits || pass.openings().is_empty() {
+    let openings = pass.openings();
+    let has_room = |(_, line): &(Policy, &Line)| line.classes().any(|it| it.fits(&openings));
+    if pass.board.basis == Basis::Limits
+        || openings.is_empty()
+        || (pass.state.movable.is_empty() && !lines.iter().any(has_room))
+    {
         return;
     }
     let (now, patience) = (pass.now, patience(pass.state));
@@ -38,11 +43,10 @@ pub fn protect(pass: &mut Pass, lines: &[(Policy, &Line)]) {
     let Some(last) = watched.iter().rposition(is_old) else { return };
     watched.truncate(last + 1);
 
-    let profiles = sites.iter().map(|site| site.worst_case(now)).collect();
-    let mut firm = Board { now, basis: Basis::Limits, profiles };
+    let mut firm = Board::firm(now);
     let book = |job: JobIndex| {
         let slot = firm.seek(sites, &jobs[job], When::Soonest)?;
-        firm.book(&slot);
+        firm.book(sites, &slot);
         Some((job, slot))
     };
     let mut booked: Vec<_> = watched.into_iter().filter_map(book).collect();
@@ -50,7 +54,7 @@ pub fn protect(pass: &mut Pass, lines: &[(Policy, &Line)]) {
     let is_safe =
         |(job, slot): &mut (JobIndex, Slot)| slot.start < jobs[*job].shape.submitted + patience;
     while let Some((_, slot)) = booked.pop_if(is_safe) {
-        firm.lift(&slot);
+        firm.lift(sites, &slot);
     }
     for (job, slot) in booked.iter().filter(|(_, slot)| slot.expected == now) {
         pass.place(*job, slot);
@@ -62,9 +66,11 @@ fn first_in_line(pass: &mut Pass, lines: &[(Policy, &Line)]) -> Vec<JobIndex> {
     let (open, mut first) = (pass.open_sites(), Vec::new());
     for (_, line) in lines {
         pass.state.ledger.next_round();
-        let eligible = line.iter().filter(|(_, entry)| pass.is_eligible(entry, open));
-        first.extend(eligible.take(WATCHED).map(|(rank, entry)| (*rank, entry.job)));
+        let mut walk = line.walk();
+        let eligible = std::iter::from_fn(|| walk.next_wanted(|it| pass.is_eligible(it, open)));
+        first.extend(eligible.take(WATCHED).map(|entry| entry.job));
     }
-    first.sort();
-    first.into_iter().take(WATCHED).map(|(_, job)| job).collect()
+    first.sort_by_key(|&job| pass.state.jobs[job].rank);
+    first.truncate(WATCHED);
+    first
 }

@@ -1,11 +1,15 @@
 //! What every policy works with during one step.
 
+use std::collections::BTreeSet;
+
 use downbeat_schemas::Moment;
+use smallvec::SmallVec;
 
 use crate::board::{Board, When};
-use crate::line::{Entry, Line, SiteSet};
+use crate::choices::Choice;
+use crate::line::{Class, Entry, Line, Skim};
 use crate::record::{JobIndex, SiteIndex, Slot};
-
+use crate::site::{Openings, SiteSet};
 use crate::state::State;
 
 /// How many times one step may try a part at a site. It bounds the time that a step takes.
@@ -33,34 +37,16 @@ pub struct Pass<'a> {
     /// The same by limits, with firm bookings, while there are overdue jobs.
     pub firm: Option<Board>,
     /// Sites that are kept for a job ahead in line.
-    pub closed: Vec<bool>,
+    pub closed: BTreeSet<SiteIndex>,
     veto: Veto<'a>,
     effort: usize,
     decisions: Vec<Decision>,
     wake: Option<Moment>,
 }
 
-/// Where jobs could start now, judging by their width alone.
-pub struct Openings {
-    widest: i64,
-    /// Sites with at least 1, 2, 4... cores free.
-    sites: [SiteSet; 12],
-}
-
-impl Openings {
-    pub fn is_empty(&self) -> bool {
-        self.widest <= 0
-    }
-
-    pub fn suit(&self, entry: &Entry) -> bool {
-        let class = (entry.width.ilog2() as usize).min(self.sites.len() - 1);
-        i64::from(entry.width) <= self.widest && entry.sites.meets(self.sites[class])
-    }
-}
-
 impl<'a> Pass<'a> {
     pub fn new(state: &'a mut State, veto: Veto<'a>) -> Self {
-        let (board, closed) = (state.base.clone(), vec![false; state.sites.len()]);
+        let (board, closed) = (state.base.clone(), BTreeSet::new());
         let (now, decisions) = (board.now, Vec::new());
         Self { state, now, board, firm: None, closed, veto, effort: 0, decisions, wake: None }
     }
@@ -92,54 +78,76 @@ impl<'a> Pass<'a> {
         self.effort = self.effort.min(EFFORT - EFFORT / 4);
     }
 
-    fn open(&self) -> impl Iterator<Item = SiteIndex> {
+    /// The room at each site at which this step has changed something.
+    fn news(&self) -> SmallVec<[(SiteIndex, Option<i64>); 8]> {
         let sites = &self.state.sites;
-        (0..sites.len()).filter(|&site| !self.closed[site] && sites[site].is_open(self.now))
+        let changed = self.board.booked_sites().iter().chain(sites.touched()).chain(&self.closed);
+        let room = |&site: &SiteIndex| {
+            let room = sites[site].room(&self.board.profile(sites, site), self.now);
+            (site, room.filter(|_| !self.closed.contains(&site)))
+        };
+        let mut news: SmallVec<_> = changed.map(room).collect();
+        news.sort();
+        news.dedup();
+        news
     }
 
     pub fn open_sites(&self) -> SiteSet {
-        self.open().collect()
+        self.state.sites.census.open(&self.news())
     }
 
     pub fn openings(&self) -> Openings {
-        let mut openings = Openings { widest: 0, sites: Default::default() };
-        for index in self.open() {
-            let (site, free) = (&self.state.sites[index], self.board.profiles[index].free_now());
-            let is_boundless = site.ceiling().is_none() && free >= site.size().into();
-            let free = if is_boundless { i64::MAX } else { free };
-            openings.widest = openings.widest.max(free);
-            let classes = free.checked_ilog2().map_or(0, |log| log as usize + 1);
-            openings.sites.iter_mut().take(classes).for_each(|sites| sites.insert(index));
+        self.state.sites.census.openings(&self.news())
+    }
+
+    /// Whether limits let such a job by in this round, and one of the `open` sites is its own.
+    pub fn is_eligible(&mut self, class: &Class, open: SiteSet) -> bool {
+        class.sites.meets(open) && self.state.ledger.lets_by(class.account, class.cores)
+    }
+
+    /// The next job that is eligible, and still waits.
+    pub fn next_eligible(&mut self, entries: &mut impl Skim, open: SiteSet) -> Option<JobIndex> {
+        loop {
+            let Entry { job, .. } = entries.next_wanted(|class| self.is_eligible(class, open))?;
+            if self.is_waiting(job) {
+                return Some(job);
+            }
         }
-        openings
     }
 
-    /// Whether limits let the job by in this round, and one of the `open` sites is its own.
-    pub fn is_eligible(&mut self, entry: &Entry, open: SiteSet) -> bool {
-        entry.sites.meets(open) && self.state.ledger.lets_by(entry.account, entry.cores)
-    }
-
-    /// The first eligible jobs in line, but only `quota` of each class, so that a flood of like
-    /// jobs hides nobody.
+    /// The first eligible jobs in line that want any of the `sites`, but only `quota` of each group,
+    /// so that a flood of like jobs hides nobody.
     pub fn contenders(
         &mut self,
         line: &Line,
+        sites: SiteSet,
         quota: u8,
-        class: impl Fn(&Entry) -> usize,
+        group: impl Fn(&Class) -> usize,
     ) -> Vec<Entry> {
         let (open, mut taken, mut chosen) = (self.open_sites(), [0u8; 2048], Vec::new());
+        let (mut walk, group) = (line.walk(), |class: &Class| group(class) % 2048);
         self.state.ledger.next_round();
-        for entry in line.values() {
-            let taken = &mut taken[class(entry) % 2048];
-            if self.is_eligible(entry, open) && *taken < quota && self.is_waiting(entry.job) {
-                *taken += 1;
-                chosen.push(*entry);
-                if chosen.len() == CONTENDERS {
-                    break;
-                }
+        while chosen.len() < CONTENDERS
+            && let Some(entry) = walk.next_wanted(|class| {
+                self.is_eligible(class, open)
+                    && class.reach.meets(sites)
+                    && taken[group(class)] < quota
+            })
+        {
+            if self.is_waiting(entry.job) {
+                taken[group(&entry.class)] += 1;
+                chosen.push(entry);
             }
         }
         chosen
+    }
+
+    pub fn book(&mut self, slot: &Slot) {
+        self.board.book(&self.state.sites, slot);
+    }
+
+    pub fn lift(&mut self, slot: &Slot) {
+        self.board.lift(&self.state.sites, slot);
     }
 
     pub fn is_waiting(&self, job: JobIndex) -> bool {
@@ -149,7 +157,7 @@ impl<'a> Pass<'a> {
     pub fn seek(&mut self, job: JobIndex, when: When) -> Option<Slot> {
         let record = &self.state.jobs[job];
         self.effort += record.effort();
-        self.board.seek_among(&self.state.sites, record, when, |site| !self.closed[site])
+        self.board.seek_among(&self.state.sites, record, when, |site| !self.closed.contains(&site))
     }
 
     pub fn try_start(&mut self, job: JobIndex) -> bool {
@@ -158,14 +166,19 @@ impl<'a> Pass<'a> {
 
     /// Places a job for an immediate start, if no firm booking suffers, and books its cores.
     pub fn start(&mut self, job: JobIndex, slot: &Slot) -> bool {
-        let Some(firm) = &self.firm else { return self.place(job, slot) };
+        let Some(firm) = &mut self.firm else { return self.place(job, slot) };
         let (record, mut worst) = (&self.state.jobs[job], slot.clone());
         for (seat, part) in worst.seats.iter_mut().zip(&record.parts) {
             seat.length = part.choice(seat.site).delay + record.shape.limit;
         }
-        let is_placed = firm.has_room(&worst) && self.place(job, slot);
-        if let Some(firm) = self.firm.as_mut().filter(|_| is_placed) {
-            firm.book(&worst);
+        if !firm.has_room(&self.state.sites, &worst) {
+            return false;
+        }
+        // Before the job is at its sites, or their worst cases would have it twice.
+        firm.book(&self.state.sites, &worst);
+        let is_placed = self.place(job, slot);
+        if let Some(firm) = self.firm.as_mut().filter(|_| !is_placed) {
+            firm.lift(&self.state.sites, &worst);
         }
         is_placed
     }
@@ -180,12 +193,18 @@ impl<'a> Pass<'a> {
         let record = &state.jobs[job];
         self.effort += PLACING + record.effort();
         let from = record.parts.iter().map(|part| part.phase.site()).collect::<Option<Vec<_>>>();
-        for index in 0..record.parts.len() {
+        for (index, seat) in slot.seats.iter().enumerate() {
             let record = &state.jobs[job];
             let part = &record.parts[index];
             if record.effort() > 1 {
-                let judge = |choice| self.board.verdict(&state.sites, record, part, choice);
-                state.jobs[job].parts[index].verdicts = part.choices.iter().map(judge).collect();
+                let tried = self.board.tried(&state.sites, record, part, &|_| true);
+                let mut tried = Vec::from_iter(tried.copied());
+                if tried.iter().all(|it| it.site != seat.site) {
+                    tried.push(part.choice(seat.site));
+                }
+                let judge =
+                    |it: &Choice| (it.site, self.board.verdict(&state.sites, record, part, it));
+                state.jobs[job].parts[index].verdicts = tried.iter().map(judge).collect();
             }
         }
         if from.is_some() {
@@ -199,7 +218,7 @@ impl<'a> Pass<'a> {
                 state.start(job, part, now);
             }
         }
-        self.board.book(slot);
+        self.book(slot);
         self.decisions.push(Decision { job, from });
         true
     }

@@ -8,6 +8,7 @@ use super::search::{self, Stake};
 use crate::board::When;
 use crate::line::{Entry, Line};
 use crate::record::Record;
+use crate::site::SiteSet;
 
 /// The jobs that are planned. The others only fill gaps.
 const WINDOW: usize = 16;
@@ -36,10 +37,13 @@ pub fn merit(job: &Record) -> f64 {
 
 pub fn run(pass: &mut Pass, line: &Line) {
     let openings = pass.openings();
-    if openings.is_empty() || !line.values().any(|entry| openings.suit(entry)) {
+    if openings.is_empty() {
         return;
     }
-    let contenders = pass.contenders(line, ALIKE, |entry| entry.kind.into());
+    // A job that shares no site with one that might start has no bearing on this step.
+    let hopeful = line.classes().filter(|class| class.fits(&openings));
+    let Some(at_stake) = hopeful.map(|class| class.reach).reduce(SiteSet::and) else { return };
+    let contenders = pass.contenders(line, at_stake, ALIKE, |class| class.kind.into());
     let mut stakes = stakes(pass, &contenders);
     let elders = ELDERS.min(stakes.len());
     let by_merit = |a: &Stake, b: &Stake| b.merit.total_cmp(&a.merit);
@@ -53,7 +57,7 @@ pub fn run(pass: &mut Pass, line: &Line) {
     let window = affordable.count();
     let others: Vec<Entry> = stakes.drain(window..).map(|it| it.entry).collect();
     stakes.sort_by(by_merit);
-    if stakes.iter().any(|stake| openings.suit(&stake.entry)) {
+    if stakes.iter().any(|stake| stake.entry.class.fits(&openings)) {
         search::improve(pass, &mut stakes);
     }
     for Stake { entry: Entry { job, .. }, .. } in stakes {
@@ -61,20 +65,19 @@ pub fn run(pass: &mut Pass, line: &Line) {
         pass.state.jobs[job].planned = Some(slot.expected);
         // A job that is refused its start keeps its cores, unless a firm booking may be the cause.
         if slot.expected > pass.now || !pass.start(job, &slot) && pass.firm.is_none() {
-            pass.board.book(&slot);
+            pass.book(&slot);
         }
     }
     fill_gaps(pass, others.iter());
-    if contenders.len() < line.len() {
-        fill_gaps(pass, line.values());
+    if contenders.len() < line.entries().len() {
+        fill_gaps(pass, line.walk());
     }
     // Cores are being kept for a start that rests on a prediction. If that fails, think again.
     let openings = pass.openings();
-    if contenders.iter().any(|entry| openings.suit(entry) && pass.is_waiting(entry.job)) {
-        let profiles = pass.board.profiles.iter();
-        if let Some(next) = profiles.filter_map(|it| it.changes_after(pass.now).next()).min() {
-            pass.wake_at(next.max(pass.now + patience(pass.state) / RETHINKS));
-        }
+    if contenders.iter().any(|entry| entry.class.fits(&openings) && pass.is_waiting(entry.job))
+        && let Some(next) = pass.board.next_change(&pass.state.sites)
+    {
+        pass.wake_at(next.max(pass.now + patience(pass.state) / RETHINKS));
     }
 }
 

@@ -53,7 +53,7 @@ fn play(
     for (place, turn) in turns.iter_mut().enumerate() {
         let stake = &stakes[turn.stake];
         if let Some(Seat { site, width, length }) = turn.seat {
-            let profile = &mut board.profiles[site];
+            let profile = board.profile_mut(&state.sites, site);
             if place < known {
                 profile.take(turn.start, width, length);
                 cost = turn.cost;
@@ -62,7 +62,7 @@ fn play(
             turn.start = profile.take_earliest(width, length)?;
         } else {
             let slot = board.seek(&state.sites, &state.jobs[stake.entry.job], When::Soonest);
-            slot.iter().for_each(|slot| board.book(slot));
+            slot.iter().for_each(|slot| board.book(&state.sites, slot));
             turn.start = slot.map_or(board.now, |slot| slot.expected);
         }
         cost += stake.cost((turn.start - board.now).secs_f64());

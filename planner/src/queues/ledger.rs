@@ -7,7 +7,7 @@ use crate::{Job, Limits, Queue, Rejection};
 const HOLDERS: [&str; 2] = ["user", "group"];
 
 /// A job's queue, and its user's and group's tallies there, if the queue limits them.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Account {
     pub queue: u32,
     tallies: [Option<u32>; 2],

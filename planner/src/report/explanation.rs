@@ -70,8 +70,8 @@ pub struct PartExplanation {
     pub site: Option<SiteName>,
     /// Where a waiting part would go, as things stand.
     pub favourite: Option<SiteName>,
-    /// The candidates, soonest finish first: as they look now or, once the part is placed, as they
-    /// looked then. Empty for a placed part that had no choice.
+    /// The candidates, soonest finish first: as they look now or, once the part is placed, those
+    /// that were tried as they looked then. Empty for a placed part that had no choice.
     pub sites: Vec<(SiteName, Verdict)>,
 }
 

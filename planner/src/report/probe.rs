@@ -24,7 +24,7 @@ impl<'a> Probe<'a> {
 
     /// How the site looks for a part of this width.
     pub fn verdict(&self, site: &SiteName, width: u32) -> Verdict {
-        let Some(site) = self.state.known_site(site) else { return Verdict::Unreachable };
+        let Some(site) = self.state.sites.find(site) else { return Verdict::Unreachable };
         let choices = self.job.parts[0].choices.clone();
         let part = PartRecord { width, choices, phase: Phase::Waiting, verdicts: Vec::new() };
         self.state.base.verdict(&self.state.sites, &self.job, &part, &part.choice(site))
@@ -32,9 +32,9 @@ impl<'a> Probe<'a> {
 
     /// The first window, from `start` on, that the site seems able to book for the job's limit.
     pub fn first_window(&self, site: &SiteName, width: u32, start: Moment) -> Option<Moment> {
-        let (site, now) = (&self.state.sites[self.state.known_site(site)?], self.state.base.now);
+        let (site, now) = (&self.state.sites[self.state.sites.find(site)?], self.state.base.now);
         let mut profile = site.worst_case(now);
         profile.advance(start.max(now));
-        profile.earliest(width.min(site.size()), self.job.shape.limit)
+        profile.earliest(start.max(now), width.min(site.size()), self.job.shape.limit)
     }
 }

@@ -4,8 +4,9 @@ use downbeat_schemas::Span;
 
 use super::{Explanation, PartExplanation, Reason, Stage, Verdict};
 use crate::board::When;
+use crate::choices::{Choice, FEW};
 use crate::learn::{Omens, Prospect};
-use crate::line::{Lines, SiteSet};
+use crate::line::Lines;
 use crate::policy::merit;
 use crate::record::{JobIndex, PartRecord, Phase, Record};
 use crate::state::State;
@@ -23,13 +24,13 @@ struct Rivals {
 }
 
 fn rivals(state: &State, lines: &Lines, job: &Record) -> Rivals {
-    let sites: SiteSet = job.choices().map(|choice| choice.site).collect();
+    let sites = job.reach();
     let mut rivals = Rivals::default();
-    for line in Policy::ALL.map(|policy| lines.of(policy)) {
+    for line in Policy::ALL.map(|policy| lines.of(policy).entries()) {
         let back = line.len().saturating_sub(SAMPLE).min(SAMPLE);
         let scale = (line.len() as f64 / (2 * SAMPLE) as f64).max(1.0);
         for (rank, entry) in line.iter().take(SAMPLE).chain(line.iter().rev().take(back)) {
-            if *rank == job.rank || !entry.sites.meets(sites) {
+            if *rank == job.rank || !entry.class.sites.meets(sites) {
                 continue;
             }
             let rival = &state.jobs[entry.job];
@@ -46,6 +47,13 @@ fn rivals(state: &State, lines: &Lines, job: &Record) -> Rivals {
     rivals
 }
 
+/// Many sites are judged by an even sample.
+fn cores_among(state: &State, choices: &[Choice]) -> f64 {
+    let sample = choices.iter().step_by(choices.len().div_ceil(FEW).max(1));
+    let scale = choices.len() as f64 / sample.len().max(1) as f64;
+    scale * sample.map(|it| f64::from(state.sites[it.site].size())).sum::<f64>()
+}
+
 fn prospect(
     state: &State,
     lines: &Lines,
@@ -53,8 +61,7 @@ fn prospect(
     index: Option<JobIndex>,
 ) -> Option<Prospect> {
     let now = state.base.now;
-    let sizes = job.parts[0].choices.iter().map(|it| f64::from(state.sites[it.site].size()));
-    let cores = sizes.sum::<f64>().max(1.0);
+    let cores = cores_among(state, &job.parts[0].choices).max(1.0);
     let (alone, rivals) = if job.is_waiting() {
         let slot = state.base.seek(&state.sites, job, When::Soonest)?;
         (slot.expected - now, rivals(state, lines, job))
@@ -101,14 +108,13 @@ pub fn explain(state: &State, lines: &Lines, job: &Record, index: Option<JobInde
         job.is_waiting().then(|| state.base.seek(&state.sites, job, When::Soonest)).flatten();
     let explain_part = |(number, part): (usize, &PartRecord)| {
         let at = part.phase.site();
-        let verdict = |(number, choice): (usize, _)| match part.verdicts.get(number) {
-            Some(then) if at.is_some() => *then,
-            _ => state.base.verdict(&state.sites, job, part, choice),
+        let judge = |it: &Choice| (it.site, state.base.verdict(&state.sites, job, part, it));
+        let verdicts = match part.phase {
+            Phase::Waiting => part.choices.iter().map(judge).collect(),
+            _ => part.verdicts.clone(),
         };
-        let verdicts = part.choices.iter().enumerate().map(verdict);
-        let names = part.choices.iter().map(|choice| state.sites[choice.site].name.clone());
-        let has_choice = part.phase == Phase::Waiting || !part.verdicts.is_empty();
-        let mut sites: Vec<_> = names.zip(verdicts).filter(|_| has_choice).collect();
+        let named = |(site, verdict): (usize, _)| (state.sites[site].name.clone(), verdict);
+        let mut sites: Vec<(_, Verdict)> = verdicts.into_iter().map(named).collect();
         sites.sort_by_key(|(_, verdict)| (verdict.finish().is_none(), verdict.finish()));
         let site = at.map(|site| state.sites[site].name.clone());
         let favourite = slot.as_ref().map(|it| state.sites[it.seats[number].site].name.clone());
@@ -138,7 +144,7 @@ pub fn reason(state: &State, lines: &Lines, job: &Record) -> Reason {
     let ahead = rivals(state, lines, job).jobs_ahead.round() as u64;
     match ahead {
         _ if slot.expected > state.base.now => Reason::NoFreeCores { ahead },
-        0 if lines.of(job.policy).contains_key(&job.rank) => Reason::CoresKept { ahead },
+        0 if lines.of(job.policy).entries().contains_key(&job.rank) => Reason::CoresKept { ahead },
         0 => Reason::Ready,
         _ => Reason::CoresKept { ahead },
     }

@@ -41,7 +41,8 @@ pub fn schedule<K: Clone>(
         }
     }
     let lines = lines.in_order();
-    let mut jobs: Vec<_> = lines.iter().flat_map(|(_, line)| line.values().take(waiting)).collect();
+    let mut jobs: Vec<_> =
+        lines.iter().flat_map(|(_, line)| line.entries().values().take(waiting)).collect();
     jobs.sort_by_key(|entry| {
         let record = &state.jobs[entry.job];
         (record.planned.is_none(), record.planned, record.rank)
@@ -50,7 +51,7 @@ pub fn schedule<K: Clone>(
         let Some(slot) = board.seek(&state.sites, &state.jobs[entry.job], When::Soonest) else {
             continue;
         };
-        board.book(&slot);
+        board.book(&state.sites, &slot);
         for (part, seat) in slot.seats.iter().enumerate() {
             add(entry.job, part, seat.site, slot.expected, slot.expected + seat.length);
         }

@@ -1,19 +1,28 @@
-//! What the planner believes of one site.
+//! What the planner believes of one site and, in [`Sites`], of all.
 
+mod census;
 mod experience;
 mod health;
+mod ranking;
+mod set;
+mod sites;
 mod survey;
 
 use downbeat_schemas::{Moment, SiteName, Span};
 
+pub use census::Openings;
 pub use experience::Experience;
 pub use health::Health;
+use set::Roll;
+pub use set::SiteSet;
+pub use sites::Sites;
 pub use survey::Basis;
 use survey::{Outlook, Sight};
 
+use crate::choices::Choice;
 use crate::learn::Shape;
 use crate::profile::Profile;
-use crate::record::{Choice, JobIndex, Record};
+use crate::record::{JobIndex, Record};
 use crate::{Load, Reserved, View, seconds};
 
 /// A part that starts within this time did not wait in the site's queue.
@@ -64,6 +73,8 @@ pub struct Site {
     /// Cores of jobs with several parts, not all of which have started.
     pub assembling: u64,
     outlook: Outlook,
+    /// As last surveyed, with no waiting job booked.
+    pub profile: Profile,
 }
 
 impl Site {
@@ -80,6 +91,7 @@ impl Site {
             queued: 0,
             assembling: 0,
             outlook: Outlook::default(),
+            profile: Profile::flat(Moment::EPOCH, 0),
         }
     }
 
@@ -145,8 +157,15 @@ impl Site {
         self.outlook.sight != Sight::Alone || !self.outlook.stuck.is_empty()
     }
 
-    pub fn has_queue_room(&self) -> bool {
-        self.queued < self.size().into()
+    /// Whether jobs go to wait in its own queue.
+    pub fn takes_queueing(&self, now: Moment) -> bool {
+        self.is_contested() && self.queued < self.size().into() && self.is_open(now)
+    }
+
+    /// The widest part that could start, if it is open. An idle site of unknown size may take any.
+    pub fn room(&self, profile: &Profile, now: Moment) -> Option<i64> {
+        let is_boundless = self.ceiling().is_none() && profile.free_now() >= self.size().into();
+        self.is_open(now).then_some(if is_boundless { i64::MAX } else { profile.free_now() })
     }
 
     pub fn run_time(&self, at_speed_one: Span, limit: Span) -> Span {

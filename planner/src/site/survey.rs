@@ -73,17 +73,17 @@ impl Hold {
 }
 
 impl Site {
-    /// Brings `profile`, which the last call left, up to `now`.
-    pub fn survey(&mut self, profile: &mut Profile, basis: Basis, by: &Predictor, now: Moment) {
+    /// Brings its profile up to `now`.
+    pub fn survey(&mut self, basis: Basis, by: &Predictor, now: Moment) {
         if self.outlook.valid.is_some_and(|(was, until)| was == basis && now < until) {
-            return profile.advance(now);
+            return self.profile.advance(now);
         }
         self.outlook.sight = self.sight(now);
         let predicts = self.predicts(basis);
         if predicts {
             self.review(by, now);
         }
-        (*profile, self.outlook.backlog) = self.lay_out(predicts, now);
+        (self.profile, self.outlook.backlog) = self.lay_out(predicts, now);
 
         let mut queued: Vec<LocalJob> = self.queued_holds().map(Hold::as_queued).collect();
         queued.sort_by_key(|job| job.since);
@@ -94,9 +94,14 @@ impl Site {
 
         let next = |hold: &Hold| if predicts { hold.review } else { hold.end_by_limit(now) };
         let turns_stale = Some(self.view.taken + STALE).filter(|at| *at > now);
-        let changes = self.holds.iter().map(next).chain(profile.changes_after(now).next());
+        let changes = self.holds.iter().map(next).chain(self.profile.changes_after(now).next());
         let until = changes.chain(turns_stuck).chain(turns_stale).min();
         self.outlook.valid = Some((basis, until.unwrap_or(now + STALE)));
+    }
+
+    /// Until then the last survey stands, and the free cores stay as they are.
+    pub fn survey_lapses(&self) -> Option<Moment> {
+        self.outlook.valid.map(|(_, until)| until)
     }
 
     /// The profile if every job ran to its limit.
@@ -213,7 +218,7 @@ impl Site {
         queue.sort_by_key(|job| job.since);
         for (place, job) in queue.iter().enumerate() {
             let start = if !has_booked {
-                profile.earliest(job.width, job.limit)
+                profile.earliest(now, job.width, job.limit)
             } else {
                 Some(now)
                     .filter(|_| place < QUEUE_DETAIL && profile.fits(now, job.width, job.limit))

@@ -23,7 +23,7 @@ fn speed_and_inputs_decide_between_idle_sites() {
     let mut far = job("ada", 0, &[1], BOTH);
     planner.submit(0, &far).unwrap();
     assert_eq!(placed(&mut planner, 0), ["0@b"]);
-    far.parts[0].candidates[1].delay = HOUR;
+    std::sync::Arc::make_mut(&mut far.parts[0].candidates)[1].delay = HOUR;
     planner.submit(1, &far).unwrap();
     assert_eq!(placed(&mut planner, 0), ["1@a"]);
     let sites = planner.explain(&1, at(0)).unwrap().parts.remove(0).sites;

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod grid;
+mod large;
 mod pool;
 mod properties;
 mod queues;

@@ -4,6 +4,7 @@ mod cluster;
 mod local_load;
 mod replay;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
@@ -108,8 +109,9 @@ impl Grid {
         if grid.sites.is_empty() {
             return Err(invalid("there are no sites; add a `[[sites]]` table".into()));
         }
+        let mut names = HashSet::new();
         for site in &grid.sites {
-            if let Some(problem) = site.problem(&grid.sites) {
+            if let Some(problem) = site.problem(names.insert(&site.name)) {
                 return Err(invalid(format!("site `{}`: {problem}", site.name)));
             }
         }
@@ -132,8 +134,7 @@ impl GridSite {
         self.cap.map_or(self.cores, |cap| cap.min(self.cores))
     }
 
-    fn problem(&self, all: &[Self]) -> Option<&'static str> {
-        let is_unique = all.iter().filter(|other| other.name == self.name).count() == 1;
+    fn problem(&self, is_unique: bool) -> Option<&'static str> {
         let rules = [
             (is_unique, "two sites have this name"),
             (self.ceiling() > 0, "`cores` and `cap` must be at least 1"),

@@ -1,7 +1,7 @@
-//! Runs a broker and the sites together.
+//! Runs a broker and the sites together. An event visits only the sites that it concerns.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BTreeSet, BinaryHeap, HashMap, VecDeque};
 
 use downbeat_planner::{Config, Finish, Part, Planner, Refusal};
 use downbeat_schemas::{Moment, SiteName};
@@ -21,15 +21,41 @@ struct Run<'a> {
     /// Grid jobs that have been submitted and have not started.
     pending: usize,
     clusters: Vec<Cluster<'a>>,
+    indices: HashMap<&'a SiteName, usize>,
+    /// Those whose schedulers have something new to look at.
+    stirred: BTreeSet<usize>,
     ends: BinaryHeap<Reverse<(i64, usize, Origin)>>,
     now: i64,
-    /// With a planner: when it last saw each site, and when it next has to step.
+    /// With a planner: a part that may go anywhere, its views, and when it next has to step.
     planner: Option<Planner<usize>>,
-    seen: Vec<Option<i64>>,
+    anywhere: Part,
+    views: Views,
     wake: Option<i64>,
     /// Without one: the jobs that each site's cap keeps out.
     held: Vec<VecDeque<usize>>,
     random: fastrand::Rng,
+}
+
+/// When the planner last saw each site.
+struct Views {
+    seen: Vec<i64>,
+    by_age: BTreeSet<(i64, usize)>,
+    /// Those among them that have news to tell.
+    with_news: BTreeSet<(i64, usize)>,
+}
+
+impl Views {
+    fn new(sites: usize) -> Self {
+        let by_age = (0..sites).map(|site| (-HEARTBEAT, site)).collect();
+        Self { seen: vec![-HEARTBEAT; sites], by_age, with_news: BTreeSet::new() }
+    }
+
+    fn renew(&mut self, site: usize, now: i64) {
+        let old = (std::mem::replace(&mut self.seen[site], now), site);
+        self.with_news.remove(&old);
+        self.by_age.remove(&old);
+        self.by_age.insert((now, site));
+    }
 }
 
 impl Grid {
@@ -47,7 +73,7 @@ impl Grid {
             run.now = now;
             run.end_jobs();
             while let Some((serial, (site, job))) = local.next_if(|(_, it)| it.1.submit == now) {
-                run.clusters[*site].submit(Origin::Local(serial), job, now)?;
+                run.stir(*site).submit(Origin::Local(serial), job, now)?;
             }
             run.start_jobs();
             run.send_views();
@@ -81,10 +107,13 @@ impl<'a> Run<'a> {
             jobs,
             pending: 0,
             clusters: grid.sites.iter().map(Cluster::new).collect::<Result<_, _>>()?,
+            indices: grid.sites.iter().map(|site| &site.name).zip(0..).collect(),
+            stirred: BTreeSet::new(),
             ends: BinaryHeap::new(),
             now: 0,
             planner,
-            seen: vec![None; grid.sites.len()],
+            anywhere: Part::at(0, grid.sites.iter().map(|site| site.name.clone())),
+            views: Views::new(grid.sites.len()),
             wake: None,
             held: vec![VecDeque::new(); grid.sites.len()],
             random: fastrand::Rng::with_seed(grid.seed),
@@ -106,12 +135,17 @@ impl<'a> Run<'a> {
         jobs
     }
 
+    fn stir(&mut self, site: usize) -> &mut Cluster<'a> {
+        self.stirred.insert(site);
+        &mut self.clusters[site]
+    }
+
     fn end_jobs(&mut self) {
         while let Some(&Reverse((at, site, origin))) =
             self.ends.peek().filter(|it| it.0.0 == self.now)
         {
             self.ends.pop();
-            self.clusters[site].release(origin, at);
+            self.stir(site).release(origin, at);
             if let (Origin::Grid(job), Some(planner)) = (origin, &mut self.planner) {
                 planner.ended(&job, 0, Finish::Ran, Moment::from_secs(at));
                 self.wake = Some(at);
@@ -120,7 +154,8 @@ impl<'a> Run<'a> {
     }
 
     fn start_jobs(&mut self) {
-        for (site, cluster) in self.clusters.iter_mut().enumerate() {
+        while let Some(site) = self.stirred.pop_first() {
+            let cluster = &mut self.clusters[site];
             for (origin, run) in cluster.pass(self.now) {
                 self.ends.push(Reverse((self.now + run, site, origin)));
                 let Origin::Grid(job) = origin else { continue };
@@ -131,31 +166,30 @@ impl<'a> Run<'a> {
                     self.wake = Some(self.now);
                 }
             }
+            let tells = matches!(cluster.site.disclosure, Disclosure::Full | Disclosure::Summary);
+            if tells && cluster.has_news && self.planner.is_some() {
+                self.views.with_news.insert((self.views.seen[site], site));
+            }
         }
     }
 
-    /// When a site's news may next be sent. Quiet sites have none.
-    fn news_due(&self, site: usize) -> Option<i64> {
-        let cluster = &self.clusters[site];
-        let tells = matches!(cluster.site.disclosure, Disclosure::Full | Disclosure::Summary);
-        let seen = self.seen[site].filter(|_| tells && cluster.has_news)?;
+    fn next_view(&self) -> Option<i64> {
+        let (seen, _) = self.views.with_news.first().filter(|_| self.pending > 0)?;
         Some(self.now.max(seen + self.grid.refresh.secs()))
     }
 
-    fn next_view(&self) -> Option<i64> {
-        let due = (0..self.clusters.len()).filter_map(|site| self.news_due(site)).min();
-        due.filter(|_| self.pending > 0)
-    }
-
     fn send_views(&mut self) {
-        for site in 0..self.clusters.len() {
-            let is_news = self.news_due(site) == Some(self.now);
-            let Some(planner) = &mut self.planner else { return };
-            if is_news || self.seen[site].is_none_or(|seen| self.now - seen >= HEARTBEAT) {
-                planner.observe(&self.grid.sites[site].name, self.clusters[site].view(self.now));
-                self.seen[site] = Some(self.now);
-                self.wake = if is_news { Some(self.now) } else { self.wake };
-            }
+        let Some(planner) = &mut self.planner else { return };
+        let older = |sites: &BTreeSet<(i64, usize)>, age: i64| {
+            BTreeSet::from_iter(sites.range(..=(self.now - age, usize::MAX)).map(|(_, it)| *it))
+        };
+        let news = older(&self.views.with_news, self.grid.refresh.secs());
+        for &site in news.union(&older(&self.views.by_age, HEARTBEAT)) {
+            planner.observe(&self.grid.sites[site].name, self.clusters[site].view(self.now));
+            self.views.renew(site, self.now);
+        }
+        if !news.is_empty() {
+            self.wake = Some(self.now);
         }
     }
 
@@ -163,7 +197,7 @@ impl<'a> Run<'a> {
         let (logged, sites) = (self.jobs[job], &self.grid.sites);
         self.pending += 1;
         if let Some(planner) = &mut self.planner {
-            let part = Part::at(logged.width, sites.iter().map(|site| site.name.clone()));
+            let part = Part { width: logged.width, ..self.anywhere.clone() };
             planner.submit(job, &logged.as_submitted(part))?;
             self.wake = Some(self.now);
             return Ok(());
@@ -181,31 +215,39 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn dispatch(&mut self) -> Result<(), Fault> {
-        for (cluster, held) in self.clusters.iter_mut().zip(&mut self.held) {
+    fn send_held(&mut self) -> Result<(), Fault> {
+        for (site, (cluster, held)) in self.clusters.iter_mut().zip(&mut self.held).enumerate() {
             let cap = cluster.site.cap.map_or(u64::MAX, u64::from);
             let jobs = &self.jobs;
             while let Some(job) =
                 held.pop_front_if(|job| cluster.grid_cores + u64::from(jobs[*job].width) <= cap)
             {
                 cluster.submit(Origin::Grid(job), &jobs[job], self.now)?;
+                self.stirred.insert(site);
             }
         }
-        let Some(planner) = self.planner.as_mut().filter(|_| self.wake == Some(self.now)) else {
+        Ok(())
+    }
+
+    fn dispatch(&mut self) -> Result<(), Fault> {
+        let Some(planner) = &mut self.planner else { return self.send_held() };
+        if self.wake != Some(self.now) {
             return Ok(());
-        };
+        }
         let step = planner.step(Moment::from_secs(self.now));
         self.wake = step.wake.map(next_second);
         for moved in &step.moves {
-            let site = self.index(&moved.from[0]);
-            self.clusters[site].release(Origin::Grid(moved.job), self.now);
+            let site = self.indices[&moved.from[0]];
+            let now = self.now;
+            self.stir(site).release(Origin::Grid(moved.job), now);
         }
         let moves = step.moves.iter().map(|moved| (moved.job, &moved.to));
         let mut sent = step.place.iter().map(|placed| (placed.job, &placed.sites)).chain(moves);
-        sent.try_for_each(|(job, sites)| self.send(job, self.index(&sites[0])))
+        sent.try_for_each(|(job, sites)| self.send(job, self.indices[&sites[0]]))
     }
 
     fn send(&mut self, job: usize, site: usize) -> Result<(), Fault> {
+        self.stirred.insert(site);
         let (cluster, logged) = (&mut self.clusters[site], &self.jobs[job]);
         match &mut self.planner {
             // A site that hides its size is found out this way.
@@ -215,9 +257,5 @@ impl<'a> Run<'a> {
             }
             _ => cluster.submit(Origin::Grid(job), logged, self.now),
         }
-    }
-
-    fn index(&self, name: &SiteName) -> usize {
-        self.grid.sites.iter().take_while(|site| site.name != *name).count()
     }
 }

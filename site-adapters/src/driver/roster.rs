@@ -1,24 +1,18 @@
 //! Which of a listing's records speak for a job.
 
-use std::collections::HashMap;
-
 use downbeat_schemas::batch::{BatchId, BatchJob, BatchState, Tag};
 
 use super::{Record, serial};
 
 /// The records that carry a tag of ours. Systems reuse ids, but no two placements share a tag.
 #[derive(Debug, Default)]
-pub struct Roster(HashMap<Tag, Vec<Record>>);
+pub struct Roster(Vec<Record>);
 
 impl Roster {
-    pub fn new(records: Vec<Record>) -> Self {
-        let mut roster = Self::default();
-        for record in records {
-            if let Some(tag) = Tag::parse(&record.name) {
-                roster.0.entry(tag).or_insert_with(|| Vec::with_capacity(1)).push(record);
-            }
-        }
-        roster
+    pub fn new(mut records: Vec<Record>) -> Self {
+        records.retain(|record| Tag::parse(&record.name).is_some());
+        records.sort_by(|one, other| one.name.cmp(&other.name));
+        Self(records)
     }
 
     /// A copy under another id, which the system requeued or a repeated submission made, may be
@@ -41,7 +35,9 @@ impl Roster {
     }
 
     fn tagged(&self, tag: &Tag) -> impl Iterator<Item = &Record> {
-        self.0.get(tag).into_iter().flatten()
+        let name = tag.to_string();
+        let from = self.0.partition_point(|record| record.name < name);
+        self.0[from..].iter().take_while(move |record| record.name == name)
     }
 }
 

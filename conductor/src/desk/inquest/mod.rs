@@ -72,7 +72,7 @@ impl Desk {
 
     fn open_case(&mut self, ticket: Ticket) {
         let Some(entry) = self.jobs.get(&ticket) else { return };
-        let (job, whole) = (&entry.record.job, &entry.signed.description);
+        let (job, whole) = (&entry.record.job, entry.case().description());
         let doubt = self.inquest.open.entry((job.owner.clone(), job.id.clone())).or_default();
         let may_run_at = |site: &&SiteName| {
             let mut shapes = whole.steps.iter().map(|step| &step.description).chain([whole]);

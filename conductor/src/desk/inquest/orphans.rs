@@ -6,7 +6,6 @@ use downbeat_identity::random;
 use downbeat_schemas::{Moment, SiteName, Ticket};
 use downbeat_store::{Change, Record, StoreError};
 
-use crate::Signed;
 use crate::desk::{Desk, JobRecord, Submission};
 
 const TOPIC: &str = "unrecalled";
@@ -72,7 +71,7 @@ impl Desk {
         job.groups = groups.into();
         job.doubt();
         self.keep_envelope(&ticket, mandate.revision, &envelope);
-        let signed = Signed::of(mandate, &mut self.site_lists);
+        let signed = self.commons.keep(&mandate);
         self.adopt(JobRecord::new(job), signed, &envelope);
         self.open_case(ticket);
         let doubt = self.inquest.open.entry(name.clone()).or_default();
