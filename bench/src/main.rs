@@ -17,7 +17,7 @@ use benchmarks::Benchmark;
 /// Whatever goes wrong ends its benchmark, and is only ever printed.
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const TIME_LIMIT: Duration = Duration::from_secs(600);
+const TIME_LIMIT: Duration = Duration::from_secs(900);
 const INTERRUPTED: u8 = 130;
 
 /// Measures the `downbeat` binary beside its peers

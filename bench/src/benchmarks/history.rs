@@ -29,7 +29,7 @@ pub async fn run(options: &Options, report: &mut Report) -> Result {
     let waiting = repeat(WAITING, async || user.submit_trivial(SITE).await).await?;
     let middle = &old[old.len() / 2];
 
-    let half_a_year = Moment::now() - Span::from_hours(12 * 365);
+    let long_ago = Moment::now() - Span::from_hours(40 * 24);
     for (filter, is_met) in [
         (json!({}), true),
         (json!({"active": true}), true),
@@ -40,7 +40,7 @@ pub async fn run(options: &Options, report: &mut Report) -> Result {
         (json!({"label": "kind=rare"}), true),
         (json!({"name": "odd", "state": "failed"}), false),
         (json!({"name": "odd", "label": "kind=even"}), false),
-        (json!({"until": half_a_year}), true),
+        (json!({"until": long_ago}), true),
         (json!({"before": middle}), true),
     ] {
         let query: JobQuery = serde_json::from_value(filter.clone())?;
@@ -64,7 +64,7 @@ pub async fn run(options: &Options, report: &mut Report) -> Result {
         "/submit",
     ];
     let pages = fixed.map(|path| (path, path.to_owned())).into_iter().chain([
-        ("of jobs half a year old", format!("/?before={middle}")),
+        ("of jobs 40 days old", format!("/?before={middle}")),
         ("of an old job", format!("/jobs/{middle}")),
         ("of a waiting job", format!("/jobs/{}", waiting[WAITING - 1])),
     ]);

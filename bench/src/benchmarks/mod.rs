@@ -7,6 +7,7 @@ mod faults;
 mod files;
 mod gram;
 mod history;
+mod large_grid;
 mod live;
 mod memory;
 mod open_pages;
@@ -44,6 +45,7 @@ pub enum Benchmark {
     Live,
     Usage,
     Planner,
+    LargeGrid,
     Faults,
 }
 
@@ -70,6 +72,7 @@ impl Benchmark {
             Self::Commands => commands::run(options, report).await,
             Self::Live => live::run(options, report).await,
             Self::Usage => usage::run(options, report).await,
+            Self::LargeGrid => large_grid::run(options, report).await,
             Self::Planner => planner::run(report).await,
             Self::Faults => faults::run(options, report).await,
         }

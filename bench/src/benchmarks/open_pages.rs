@@ -54,5 +54,11 @@ pub async fn run(options: &Options, report: &mut Report) -> Result {
     let measure = format!("At the site, with {pages} pages open for {} s", watch.as_secs());
     report.row(&measure, "commands", &[commands as f64]).goal(Goal::MedianUnder(1.0));
     report.row("A page, meanwhile", "ms", &times.concat()).goal(Goal::P99Under(50.0));
+    for (number, name) in
+        ["/", "/plan", "/sites", "/usage", "running", "waiting"].iter().enumerate()
+    {
+        let of_page = times.iter().skip(number).step_by(paths.len()).flatten();
+        report.row(&format!("Of those, `{name}`"), "ms", &Vec::from_iter(of_page.copied()));
+    }
     Ok(())
 }

@@ -9,11 +9,12 @@ use super::Grid;
 use crate::Result;
 
 const PER_COMMIT: usize = 20_000;
-const YEAR: i64 = 365 * 86_400;
+/// In seconds. A broker keeps jobs for a little longer.
+const PERIOD: i64 = 80 * 86_400;
 /// Envelopes are most of a store's size, so only one copy in this many gets one.
 const SIGNED_EVERY: usize = 10;
 
-/// Restarts the broker with `count` more jobs, spread evenly over the last year. Copy `n` is of
+/// Restarts the broker with `count` more jobs, spread evenly over the last 80 days. Copy `n` is of
 /// `ended[original(n)]`. Gives those with an envelope, oldest first.
 pub async fn add_history(
     grid: &mut Grid,
@@ -31,11 +32,15 @@ pub async fn add_history(
         let envelope = store.envelope(&ticket, job.revision).await?.ok_or("a job is not signed")?;
         originals.push((job, record, envelope));
     }
-    let (first, mut signed, mut changes) = (Moment::now() - Span::from_secs(YEAR), vec![], vec![]);
-    for number in 0..count {
+    let (first, mut signed, mut changes) =
+        (Moment::now() - Span::from_secs(PERIOD), vec![], vec![]);
+    // In order, so that the store is filled in a minute.
+    let mut tickets = Vec::from_iter((0..count).map(|_| Ticket::from_random(random())));
+    tickets.sort();
+    for (number, ticket) in tickets.into_iter().enumerate() {
         let (job, record, envelope) = &mut originals[original(number)];
-        let (ticket, id) = (Ticket::from_random(random()), JobId::from_random(random()));
-        let submitted = first + Span::from_secs(YEAR * number as i64 / count as i64);
+        let id: JobId = ticket.as_str().parse()?;
+        let submitted = first + Span::from_secs(PERIOD * number as i64 / count as i64);
         for (field, value) in
             [("ticket", json!(ticket)), ("id", json!(id)), ("submitted", json!(submitted))]
         {

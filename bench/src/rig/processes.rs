@@ -53,8 +53,11 @@ pub(super) fn descendants() -> Vec<Pid> {
 
 /// The most memory that any living process of the benchmark has had, in millions of bytes.
 pub fn highest_peak() -> f64 {
-    let peak = |pid| field(pid, "status", "VmHWM:")?.parse::<f64>().ok();
-    descendants().into_iter().filter_map(peak).fold(0.0, f64::max) * 1024.0 / 1e6
+    descendants().into_iter().filter_map(peak).fold(0.0, f64::max)
+}
+
+pub(super) fn peak(pid: Pid) -> Option<f64> {
+    Some(field(pid, "status", "VmHWM:")?.parse::<f64>().ok()? * 1024.0 / 1e6)
 }
 
 pub(super) fn end_descendants() {

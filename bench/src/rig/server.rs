@@ -57,6 +57,19 @@ impl Server {
         Memory::of(&processes::family(self.pid()?))
     }
 
+    /// The same without other programs, such as a batch system's commands.
+    pub fn memory_of_own_program(&self) -> Result<Memory> {
+        let program = |pid: Pid| fs::read_link(format!("/proc/{pid}/exe")).ok();
+        let (own, mut family) = (program(self.pid()?), processes::family(self.pid()?));
+        family.retain(|pid| program(*pid) == own);
+        Memory::of(&family)
+    }
+
+    /// The highest RSS of its own process.
+    pub fn peak_memory(&self) -> Result<f64> {
+        Ok(processes::peak(self.pid()?).ok_or("the server has died")?)
+    }
+
     async fn await_listening(&mut self) -> Result {
         let death = until(async || match self.child.try_wait()? {
             None => Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await.map(|_| None)?),

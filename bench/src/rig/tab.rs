@@ -1,11 +1,13 @@
-//! A browser's part in the portal.
+//! A browser's part in the portal, or any HTTP client's in the API.
 
 use std::fs;
 use std::time::Duration;
 
-use reqwest::header::{COOKIE, SET_COOKIE};
+use reqwest::header::{COOKIE, ORIGIN, SET_COOKIE};
 use reqwest::redirect::Policy;
-use reqwest::{Certificate, Client, Response, Url};
+use reqwest::{
+    Certificate, Client, ClientBuilder, Identity, Method, RequestBuilder, Response, Url,
+};
 use tokio::time::{sleep, timeout};
 
 use super::{User, time};
@@ -18,24 +20,25 @@ const IDLE_REFRESH: Duration = Duration::from_secs(5);
 pub struct Tab {
     client: Client,
     portal: Url,
-    cookie: String,
+    cookie: Option<String>,
 }
 
 impl Tab {
+    pub async fn with_certificate(user: &User) -> Result<Self> {
+        let chain = user.credential().chain().iter().map(|it| it.to_pem());
+        let chain = chain.collect::<std::result::Result<Vec<_>, _>>()?.concat();
+        let key = user.credential().key().private_key_to_pem_pkcs8()?;
+        let client = trusting(user)?.identity(Identity::from_pkcs8_pem(&chain, &key)?).build()?;
+        let portal = Url::parse(&user.client.portal_link().await?.url)?;
+        Ok(Self { client, portal, cookie: None })
+    }
+
     pub async fn signed_in(user: &User) -> Result<Self> {
-        let mut roots = vec![];
-        for file in fs::read_dir(user.trust_directory())? {
-            let path = file?.path();
-            if path.extension().is_some_and(|it| it == "0") {
-                roots.push(Certificate::from_pem(&fs::read(path)?)?);
-            }
-        }
-        let client = Client::builder().no_proxy().redirect(Policy::none()).tls_certs_only(roots);
         let (client, portal) =
-            (client.build()?, Url::parse(&user.client.portal_link().await?.url)?);
+            (trusting(user)?.build()?, Url::parse(&user.client.portal_link().await?.url)?);
         let welcome = client.get(portal.clone()).send().await?;
         let cookie = welcome.headers().get(SET_COOKIE).ok_or("the link gave no session")?;
-        let cookie = cookie.to_str()?.split(';').take(1).collect();
+        let cookie = cookie.to_str()?.split(';').next().map(Into::into);
         Ok(Self { client, portal, cookie })
     }
 
@@ -60,8 +63,26 @@ impl Tab {
         Ok(times)
     }
 
-    async fn get(&self, path: &str) -> Result<Response> {
-        let request = self.client.get(self.portal.join(path)?).header(COOKIE, &self.cookie);
-        Ok(request.send().await?.error_for_status()?)
+    pub fn request(&self, method: Method, path: &str) -> Result<RequestBuilder> {
+        let request = self.client.request(method, self.portal.join(path)?);
+        let Some(cookie) = &self.cookie else { return Ok(request) };
+        Ok(request
+            .header(COOKIE, cookie)
+            .header(ORIGIN, self.portal.origin().ascii_serialization()))
     }
+
+    async fn get(&self, path: &str) -> Result<Response> {
+        Ok(self.request(Method::GET, path)?.send().await?.error_for_status()?)
+    }
+}
+
+fn trusting(user: &User) -> Result<ClientBuilder> {
+    let mut roots = vec![];
+    for file in fs::read_dir(user.trust_directory())? {
+        let path = file?.path();
+        if path.extension().is_some_and(|it| it == "0") {
+            roots.push(Certificate::from_pem(&fs::read(path)?)?);
+        }
+    }
+    Ok(Client::builder().no_proxy().redirect(Policy::none()).tls_certs_only(roots))
 }

@@ -87,20 +87,22 @@ impl User {
 
     pub fn sign(&self, description: &Value) -> Result<Envelope> {
         let now = Moment::now();
+        let job = jobfile::read(&description.to_string(), &Profile::default(), &Clock::utc(now))?;
+        // As the commands do.
+        let mut sites = self.sites.clone();
+        sites.retain(|site, _| {
+            job.parts().any(|part| part.subjobs.iter().any(|subjob| part.allows(subjob, site)))
+        });
         let mandate = Mandate {
             job: JobId::from_random(random()),
             revision: 1,
             step: None,
             attestation: None,
             server: self.client.server().clone(),
-            sites: self.sites.clone(),
+            sites,
             signed: now,
             expires: self.credential.expires(),
-            description: jobfile::read(
-                &description.to_string(),
-                &Profile::default(),
-                &Clock::utc(now),
-            )?,
+            description: job,
         };
         Ok(sign(&mandate, &self.credential)?)
     }
@@ -138,6 +140,13 @@ impl User {
 
     pub async fn check_state(&self, job: &JobId, state: JobState) -> Result {
         expect(&self.client.status(job.as_str()).await?, state)
+    }
+
+    /// Runs one process that holds so many cores, until it is cancelled.
+    pub async fn fill(&self, site: &str, cores: usize) -> Result {
+        let job = json!({"command": ["/bin/sleep", "1h"], "site": site, "cores": cores});
+        let job = self.submit(&job).await?.id;
+        until(async || self.check_state(&job, JobState::Running).await).await
     }
 
     /// Runs processes that hold a core each, until they are cancelled.
