@@ -352,7 +352,7 @@ impl Desk {
         if family.is_some() {
             self.rouse(&ticket);
         }
-        let weight = self.quotas.take(&record.job.owner, &signed.description);
+        let weight = self.quotas.take(&record.job, &signed.description);
         let entry = Entry {
             record,
             signed,

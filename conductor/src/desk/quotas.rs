@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use downbeat_api::ApiError;
+use downbeat_coalloc::job::Job;
 use downbeat_schemas::{Control, Description, Moment, Output, Size, Subject, Ticket};
 use downbeat_store::{Store, StoreError, weigh_output};
 
@@ -16,6 +17,8 @@ const TOPIC: &str = "stored";
 const GRACE: u64 = 1 << 20;
 /// What a piece of text takes in memory, beside its letters.
 const STRING: u64 = 48;
+/// What any job takes, with its place in the line.
+const RECORD: u64 = 1500;
 
 pub(crate) struct Quotas {
     pub stored: Arc<Holdings>,
@@ -37,9 +40,9 @@ impl Quotas {
     }
 
     /// Counts a job's memory, and says how much that is.
-    pub fn take(&mut self, owner: &Subject, description: &Description) -> u32 {
-        let mut scales = Scales(0);
-        let _ = serde_json::to_writer(&mut scales, description);
+    pub fn take(&mut self, job: &Job, outline: &Description) -> u32 {
+        let (owner, mut scales) = (&job.owner, Scales(RECORD));
+        let _ = serde_json::to_writer(&mut scales, &(job.name(), job.labels(), outline));
         let weight = u32::try_from(scales.0).unwrap_or(u32::MAX);
         *self.unfinished.entry(owner.clone()).or_default() += u64::from(weight);
         weight
@@ -55,7 +58,7 @@ impl Quotas {
     }
 }
 
-/// Judges the memory of a value by its JSON. The names of its fields stand for the job's record.
+/// Judges the memory of a value by its JSON.
 struct Scales(u64);
 
 impl Write for Scales {

@@ -113,7 +113,7 @@ impl Desk {
             entry.record.job.groups = groups.as_slice().into();
         }
         self.quotas.give_back(owner, &ticket, entry.weight);
-        entry.weight = self.quotas.take(owner, &signed.description);
+        entry.weight = self.quotas.take(&entry.record.job, &signed.description);
         entry.signed = signed;
         self.keep_envelope(&ticket, new.revision, &submission.envelope);
         self.changed(&ticket, actions);

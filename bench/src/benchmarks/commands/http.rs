@@ -131,6 +131,12 @@ async fn prepare(
             let is_api = pattern.starts_with("/v1");
             (subjobs_work, if is_api { request.json(&cancel) } else { request.form(&cancel) })
         }
+        "POST /jobs/{job}/discard-output" => {
+            let script = format!("yes | head -c {kilobytes}000");
+            let job = user.submit(&json!({"command": script, "site": "free"})).await?.id;
+            user.finish(&job).await?;
+            (bytes_work, of(&job, "")?.json(&json!({})))
+        }
         "POST /files" | "POST /inputs" => {
             (bytes_work, upload(&format!("{pattern}?name=input"), new_bytes())?)
         }
