@@ -68,7 +68,7 @@ impl ApiError {
         let detail = serde_json::from_slice::<Problem>(body)
             .map_or_else(|_| format!("the server answered {status}"), |problem| problem.detail);
         match status {
-            StatusCode::UNAUTHORIZED => Self::Untrusted(detail),
+            StatusCode::UNAUTHORIZED => Self::Untrusted(format!("the server says: {detail}")),
             StatusCode::FORBIDDEN => Self::Forbidden(detail),
             StatusCode::NOT_FOUND => Self::NotFound(detail),
             StatusCode::CONFLICT => Self::Conflict(detail),

@@ -93,6 +93,7 @@ async fn a_program_that_cannot_start_never_checks_in() {
     let cases = [
         (Site::program(&["no-such-program"]), 127, "command not found"),
         (Site::program(&["plain"]), 127, "write ./plain"),
+        (Site::program(&["ls | wc"]), 127, "put `sh -c` before a line"),
         (Site::program(&["./plain"]), 126, "chmod +x"),
         (Site::program(&["/"]), 126, "not a regular file"),
         (Site::program(&["./bare"]), 126, "no `#!` line"),

@@ -19,7 +19,7 @@ fn a_job_that_no_site_can_run_is_refused_with_each_reason() {
         &["at north: the job needs 3 cores", "at south: the job needs 1h of walltime"],
     );
     refused(json!({"memory": "2GiB", "site": "south"}), &["2GiB of memory"]);
-    refused(json!({"gpus": 1}), &["1 GPUs"]);
+    refused(json!({"gpus": 1}), &["at north, south: the job needs 1 GPUs"]);
     refused(json!({"count": 2, "nodes": 2}), &["2 nodes"]);
     refused(json!({"queue": "gpu"}), &["no queue named `gpu`"]);
     refused(json!({"site": "east"}), &["no site named `east`"]);

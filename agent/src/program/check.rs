@@ -118,7 +118,13 @@ fn locate(name: &OsStr, environment: &Environment) -> Result<PathBuf, Outcome> {
     }
     Err(first_refusal.unwrap_or_else(|| {
         let (shown, is_here) = (name.display(), Path::new(name).is_file());
-        let hint = if is_here { format!("; write ./{shown}") } else { String::new() };
+        let hint = match shown.to_string() {
+            name if is_here => format!("; write ./{name}"),
+            line if line.contains(' ') => {
+                "; no shell reads it, so put `sh -c` before a line".into()
+            }
+            _ => String::new(),
+        };
         refusal(NOT_FOUND, format!("{shown}: command not found in PATH={}{hint}", search.display()))
     }))
 }

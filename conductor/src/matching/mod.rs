@@ -130,12 +130,17 @@ fn why_nowhere(case: Case, member: &Member, want: &Want, sites: &Sites) -> Strin
         1 => "it".into(),
         _ => format!("`{}`", member.name),
     };
-    let reason = |(site, fit): (&SiteName, Result<Fit, String>)| match fit {
-        Ok(fit) => format!("at {site}: it holds at most {} of the processes", fit.most),
-        Err(why) => format!("at {site}: {why}"),
-    };
-    let reasons: Vec<String> = judge(case, member, sites).map(reason).collect();
-    let why = if reasons.is_empty() { "none is allowed".into() } else { reasons.join("; ") };
+    let mut alike: Vec<(String, Vec<&str>)> = vec![];
+    for (site, fit) in judge(case, member, sites) {
+        let holds = |fit: Fit| format!("it holds at most {} of the processes", fit.most);
+        let why = fit.map_or_else(|why| why, holds);
+        match alike.iter_mut().find(|(said, _)| *said == why) {
+            Some((_, sites)) => sites.push(site.as_str()),
+            None => alike.push((why, vec![site.as_str()])),
+        }
+    }
+    let reasons = alike.iter().map(|(why, sites)| format!("at {}: {why}", sites.join(", ")));
+    let why = reasons.reduce(|all, it| all + "; " + &it).unwrap_or("none is allowed".into());
     match want.fits.is_empty() {
         true => format!("no site can run {what}: {why}"),
         false => format!("no {} sites can run {what} between them: {why}", want.max_sites),
