@@ -7,7 +7,7 @@ use downbeat_schemas::files::{InputFile, Location, OutputFile};
 use downbeat_schemas::{Description, Flaw};
 use downbeat_scripts::{Resources, Submission};
 
-use crate::job_files;
+use crate::terminal::times;
 
 #[derive(Default, clap::Args)]
 pub struct Additions {
@@ -59,7 +59,7 @@ impl Additions {
         };
         Submission {
             file_name: name.to_string_lossy().into(),
-            clock: job_files::clock(),
+            clock: times::clock(),
             environment: env::vars_os().filter_map(text).collect(),
             folder: here.chain(beside).collect(),
             resources: self.resources.merged(),

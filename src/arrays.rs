@@ -8,10 +8,9 @@ use downbeat_files::{Kind, find_local};
 use downbeat_schemas::array::{Array, Indices, Table, placeholder};
 use downbeat_schemas::files::{FilePath, InputFile};
 use downbeat_schemas::workflow::Graph;
-use downbeat_schemas::{Command, Description, JobId, limits};
+use downbeat_schemas::{Command, Description, limits};
 use miette::{Result, ensure, miette};
 
-use crate::client::Session;
 use crate::terminal::{escaped, failure, note};
 
 #[derive(clap::Args)]
@@ -126,29 +125,5 @@ fn check_placeholders(command: &Command, columns: &[String]) -> Result<()> {
             ));
         }
     }
-    Ok(())
-}
-
-/// Narrows `job`, which ran as `id`, to the tasks that did not succeed there.
-pub async fn keep_failed(session: &Session, id: &JobId, job: &mut Description) -> Result<()> {
-    let array =
-        job.array.as_mut().ok_or_else(|| miette!("job {id} is no array; leave out --failed"))?;
-    let (mut failed, mut after) = (vec![], None);
-    loop {
-        let page = session.client.failed_tasks(id.as_str(), after).await.map_err(failure)?;
-        let Some(last) = page.last().map(|it| it.indices.last()).filter(|it| Some(*it) > after)
-        else {
-            break;
-        };
-        after = Some(last);
-        failed.extend(page.into_iter().map(|it| it.indices));
-    }
-    ensure!(!failed.is_empty(), "no task of job {id} has failed");
-    let failed = Indices::union(failed).map_err(failure)?;
-    // The server's word decides what is signed, so it must not add a task.
-    let is_within = array.range.as_ref().is_some_and(|range| range.covers(&failed));
-    ensure!(is_within, "some of the failed tasks of job {id} are not in this array");
-    note(format!("{} of {} tasks will run again", failed.count(), array.tasks()));
-    array.range = Some(failed);
     Ok(())
 }

@@ -5,15 +5,14 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::{env, fmt};
 
-use downbeat_schemas::jobfile::{self, Clock, Draft, Problem, Profile};
-use downbeat_schemas::{Moment, Subjob, limits, rsl};
-use jiff::tz::TimeZone;
+use downbeat_schemas::jobfile::{self, Draft, Problem, Profile};
+use downbeat_schemas::{Subjob, limits, rsl};
 use miette::{LabeledSpan, NamedSource, Report, Result, miette};
 
 use crate::additions::Additions;
 use crate::language::Language;
 use crate::requests::refusal;
-use crate::terminal::{escaped, note};
+use crate::terminal::{escaped, note, times};
 
 /// Lines around a problem are shown if none is longer than this.
 const READABLE_LINE: usize = 400;
@@ -46,7 +45,7 @@ pub fn draft_with(
     let (mut draft, language) = read(path, |text| {
         let language = Language::of(path, text);
         let draft = match language {
-            Language::Yaml => jobfile::draft(text, profile, &clock()),
+            Language::Yaml => jobfile::draft(text, profile, &times::clock()),
             Language::Rsl => rsl::draft(text, profile),
             Language::Script => downbeat_scripts::draft(text, &additions.submission(path), profile),
         }?;
@@ -83,11 +82,6 @@ fn note_inputs(draft: &Draft) {
 
 pub fn subjob(path: &Path, profile: &Profile, unnamed: &str) -> Result<Subjob> {
     read(path, |text| jobfile::subjob(text, profile, unnamed))
-}
-
-/// What the times that the user writes refer to.
-pub fn clock() -> Clock {
-    Clock { now: Moment::now(), zone: TimeZone::system() }
 }
 
 pub fn read<T>(path: &Path, parse: impl Fn(&str) -> Result<T, Problem>) -> Result<T> {

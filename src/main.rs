@@ -19,7 +19,7 @@ use miette::MietteHandlerOpts;
 
 /// A grid meta-scheduler and co-allocator: one signed job, many sites, one instant.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = "To see it work, with no set-up:\n  downbeat demo")]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,

@@ -1,9 +1,8 @@
 //! The options with which `run`, `submit` and `modify` say what a job needs.
 
 use downbeat_schemas::jobfile::Settings;
-use downbeat_schemas::{Description, Flaw, Moment, SiteName, Size, Span, SubjobName};
+use downbeat_schemas::{Description, Flaw, SiteName, Size, Span, SubjobName};
 
-use crate::job_files;
 use crate::terminal::failure;
 
 #[derive(Default, PartialEq, clap::Args)]
@@ -89,11 +88,6 @@ pub fn allow_site(job: &mut Description, site: Option<&SiteName>) {
     job.sites.extend(site.filter(is_forbidden).cloned());
 }
 
-/// Reads an option's time as a job file's.
-pub fn moment(text: &str) -> Result<Moment, String> {
-    job_files::clock().read(text)
-}
-
 /// A flaw in a job that options describe, where a path into the full form would not help.
 pub fn refusal(flaw: Flaw) -> miette::Report {
     failure(format!("`{}`: {}", flaw.path.last().map_or("", String::as_str), flaw.problem))
@@ -108,7 +102,8 @@ mod tests {
     #[test]
     fn an_option_overrules_per_site_and_sites_for_its_subjob_alone() {
         let text = "sites: [a]\nper_site: {b: {queue: old}}\ncommand: x\nsubjobs: [{}, {}]";
-        let mut job = jobfile::read(text, &Profile::default(), &crate::job_files::clock()).unwrap();
+        let mut job =
+            jobfile::read(text, &Profile::default(), &crate::terminal::times::clock()).unwrap();
         let (site, before) = ("b".parse::<SiteName>().unwrap(), job.subjobs[0].clone());
         let requests =
             Requests { queue: Some("new".into()), site: Some(site.clone()), ..Requests::default() };

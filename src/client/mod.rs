@@ -16,6 +16,7 @@ mod returned;
 mod shell;
 mod signing;
 mod sites;
+mod stream;
 mod transfer;
 
 use std::process::ExitCode;
@@ -25,7 +26,7 @@ pub use attend::Unwanted;
 use downbeat_api::{Addresses, Client, JobQuery};
 use downbeat_identity::{Proof, Trust};
 use downbeat_schemas::jobfile::Profile;
-use downbeat_schemas::{JobState, JobStatus};
+use downbeat_schemas::{Description, JobId, JobState, JobStatus};
 pub use follow::Follower;
 pub use input::has_input;
 pub use inputs::{Inputs, base_of};
@@ -36,15 +37,32 @@ pub use relay::Relay;
 pub use results::{Fetched, Terms};
 pub use retry::persist;
 pub use shell::join_terminal;
+pub use signing::Signed;
+pub use stream::stream;
 
 use crate::job_files;
-use crate::terminal::failure;
+use crate::terminal::{Format, failure};
 
 #[derive(clap::Args)]
 pub struct Server {
     /// The broker or gatekeeper; commas between several addresses of one [default: `url` in your profile]
     #[arg(long, env = "DOWNBEAT_URL", hide_env_values = true)]
     url: Option<String>,
+}
+
+/// Whom a command asks, and how it prints the answer.
+#[derive(clap::Args)]
+pub struct Inquiry {
+    #[command(flatten)]
+    server: Server,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Inquiry {
+    pub fn session<T>(self, command: impl AsyncFnOnce(&Session, Format) -> Result<T>) -> Result<T> {
+        self.server.session(async |session| command(session, self.format).await)
+    }
 }
 
 /// A user, connected to a server.
@@ -107,6 +125,12 @@ impl Session {
         Ok(job)
     }
 
+    /// A job's description, unchecked: nothing may be signed on the strength of it.
+    pub async fn as_the_server_has_it(&self, id: &JobId) -> Result<Description> {
+        let envelope = self.client.envelope(id.as_str()).await.map_err(failure)?;
+        Ok(envelope.unverified_mandate().map_err(failure)?.description)
+    }
+
     pub async fn resolve(&self, ids: &[String]) -> Result<Vec<JobStatus>> {
         let mut jobs = vec![];
         for id in ids {
@@ -138,4 +162,9 @@ pub fn is_unstarted(job: &JobStatus) -> bool {
 /// How a command exits that acts on several jobs, and goes on when one fails.
 pub fn exit_code(all_succeeded: bool) -> ExitCode {
     if all_succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// How a command exits that stands in for a job.
+fn exit_like(job: &JobStatus) -> ExitCode {
+    job.exit_code.unwrap_or((job.state != JobState::Done).into()).into()
 }

@@ -58,7 +58,7 @@ mod tests {
         let trust = Trust::open(directory.path()).unwrap();
         let [signed, expires] = [3, 2].map(|hours| Moment::now() - Span::from_hours(hours));
         let description =
-            jobfile::read("command: a", &Profile::default(), &crate::job_files::clock());
+            jobfile::read("command: a", &Profile::default(), &crate::terminal::times::clock());
         let job = Mandate {
             job: JobId::from_random([1; 16]),
             revision: 1,

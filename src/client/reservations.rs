@@ -41,7 +41,6 @@ impl Session {
     }
 
     async fn is_reservation(&self, job: &JobStatus) -> Result<bool> {
-        let envelope = self.client.envelope(job.id.as_str()).await.map_err(failure)?;
-        Ok(envelope.unverified_mandate().map_err(failure)?.description.reserve == Reserve::Only)
+        Ok(self.as_the_server_has_it(&job.id).await?.reserve == Reserve::Only)
     }
 }

@@ -72,7 +72,7 @@ mod tests {
             description: jobfile::read(
                 "command: a",
                 &Profile::default(),
-                &crate::job_files::clock(),
+                &crate::terminal::times::clock(),
             )
             .unwrap(),
         };

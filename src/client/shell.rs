@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::live::{self, Parting};
-use super::{Follower, Interrupts, input, is_unstarted};
+use super::{Follower, Interrupts, exit_like, input, is_unstarted};
 use crate::terminal::raw::RawMode;
 use crate::terminal::{failure, jobs, note};
 
@@ -37,7 +37,7 @@ pub async fn join_terminal(client: &Client, id: &JobId) -> Result<ExitCode> {
     if job.state != JobState::Done && (job.exit_code.is_none() || job.started.is_none()) {
         note(jobs::summary(&job));
     }
-    Ok(job.exit_code.unwrap_or((job.state != JobState::Done).into()).into())
+    Ok(exit_like(&job))
 }
 
 /// `None` if the user hangs up.

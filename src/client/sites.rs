@@ -110,7 +110,7 @@ mod tests {
         let profile = &Profile::read(profile).unwrap();
         let sites = Sites { listed: ["north", "south", "west"].map(site).into(), profile };
         let allowed =
-            sites.allowed(&jobfile::read(job, profile, &crate::job_files::clock()).unwrap());
+            sites.allowed(&jobfile::read(job, profile, &crate::terminal::times::clock()).unwrap());
         allowed.map(|it| it.values().map(Subject::as_str).collect()).map_err(|it| it.to_string())
     }
 

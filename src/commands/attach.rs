@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use miette::ensure;
 
-use crate::client::{Server, Unwanted, forward_input, join_terminal};
+use crate::client::{Server, Unwanted, forward_input, join_terminal, stream};
 use crate::terminal::{Format, failure};
 
 /// Connect to an interactive job's terminal, or send it standard input, and exit with its status
@@ -21,8 +21,7 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         let (client, job) = (&session.client, session.job(&args.id).await?);
         let id = &job.id;
         ensure!(!job.state.is_final(), "job {id} has ended");
-        let envelope = client.envelope(id.as_str()).await.map_err(failure)?;
-        let signed = envelope.unverified_mandate().map_err(failure)?.description;
+        let signed = session.as_the_server_has_it(id).await?;
         ensure!(
             signed.interactive,
             "job {id} was not signed `interactive: true`; see `downbeat logs`"
@@ -32,7 +31,7 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         }
         let unwanted = Unwanted::default();
         tokio::select! {
-            code = super::run::stream(client, id, Format { json: false }, &unwanted) => code,
+            code = stream(client, id, Format { json: false }, &unwanted) => code,
             parting = forward_input(client, id) => Err(failure(parting)),
         }
     })

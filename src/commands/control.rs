@@ -6,7 +6,7 @@ use std::time::Duration;
 use downbeat_schemas::Control;
 use tokio::time::{Instant, timeout_at};
 
-use crate::client::{Follower, Server, Session, exit_code};
+use crate::client::{Follower, Inquiry, Session, exit_code};
 use crate::terminal::{Format, jobs, note};
 
 /// How long `cancel` waits to be able to say that its jobs have stopped.
@@ -19,13 +19,11 @@ pub struct Args {
     #[arg(required = true, value_name = "ID")]
     ids: Vec<String>,
     #[command(flatten)]
-    server: Server,
-    #[command(flatten)]
-    format: Format,
+    inquiry: Inquiry,
 }
 
 pub fn run(args: Args, what: Control) -> miette::Result<ExitCode> {
-    args.server.session(async |session| apply(session, &args.ids, what, args.format).await)
+    args.inquiry.session(async |session, format| apply(session, &args.ids, what, format).await)
 }
 
 pub async fn apply(

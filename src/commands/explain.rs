@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
-use crate::client::Server;
-use crate::terminal::{Format, failure, planning};
+use crate::client::Inquiry;
+use crate::terminal::{failure, planning};
 
 /// Say why a job waits, why it has its sites, and why not the others
 #[derive(clap::Args)]
@@ -9,15 +9,13 @@ pub struct Args {
     /// A job's id, a prefix of it, or `last`
     id: String,
     #[command(flatten)]
-    server: Server,
-    #[command(flatten)]
-    format: Format,
+    inquiry: Inquiry,
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
-    args.server.session(async |session| {
+    args.inquiry.session(async |session, format| {
         let explanation = session.client.explain(&args.id).await.map_err(failure)?;
-        args.format.print(&explanation, || planning::explanation(&explanation))?;
+        format.print(&explanation, || planning::explanation(&explanation))?;
         Ok(ExitCode::SUCCESS)
     })
 }

@@ -3,8 +3,8 @@ use std::process::ExitCode;
 
 use miette::IntoDiagnostic;
 
-use crate::client::{Server, Terms, exit_code};
-use crate::terminal::{Format, escaped, note};
+use crate::client::{Inquiry, Terms, exit_code};
+use crate::terminal::{escaped, note};
 
 /// Fetch a job's outputs and logs
 ///
@@ -23,13 +23,11 @@ pub struct Args {
     #[arg(long)]
     unverified: bool,
     #[command(flatten)]
-    server: Server,
-    #[command(flatten)]
-    format: Format,
+    inquiry: Inquiry,
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
-    args.server.session(async |session| {
+    args.inquiry.session(async |session, format| {
         let id = session.job(&args.id).await?.id;
         let made = std::fs::create_dir_all(&args.to).into_diagnostic();
         made.map_err(|it| it.wrap_err(format!("cannot create {}", escaped(args.to.display()))))?;
@@ -40,8 +38,8 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
             note(format!("job {id} is {}, so more may come; add --wait to have all", job.state));
         }
         let is_whole = fetched.failures.is_empty() && job.state.is_final();
-        if is_whole || args.format.json || !fetched.files.is_empty() {
-            args.format.print(&fetched, || escaped(fetched.summary(&args.to)))?;
+        if is_whole || format.json || !fetched.files.is_empty() {
+            format.print(&fetched, || escaped(fetched.summary(&args.to)))?;
         }
         Ok(exit_code(is_whole))
     })

@@ -7,8 +7,8 @@ use miette::{Result, ensure};
 
 use crate::client::Server;
 use crate::job_files;
-use crate::terminal::steps::{self, Vertex};
-use crate::terminal::{Format, failure};
+use crate::terminal::drawing::{Vertex, dot, drawing};
+use crate::terminal::{Format, failure, jobs};
 
 /// Draw a workflow, from its file or as it runs
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         false => of_file(path)?,
     };
     ensure!(!vertices.is_empty(), "it is not a workflow: it has no `steps`");
-    let draw = if args.dot { steps::dot } else { steps::drawing };
+    let draw = if args.dot { dot } else { drawing };
     args.format.print(&vertices, || draw(&vertices))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -55,7 +55,7 @@ fn of_job(steps: &[StepStatus]) -> Vec<Vertex> {
         name: step.name.to_string(),
         before: step.after.iter().filter_map(|name| places.get(name).copied()).collect(),
         after: step.after.iter().map(ToString::to_string).collect(),
-        remark: match steps::sites(step) {
+        remark: match jobs::sites(&step.subjobs) {
             sites if sites.is_empty() => step.state.to_string(),
             sites => format!("{} at {sites}", step.state),
         },

@@ -3,9 +3,9 @@ use std::process::ExitCode;
 use downbeat_api::{FileInfo, FileQuery};
 use downbeat_schemas::files::FilePath;
 
-use crate::client::Server;
+use crate::client::Inquiry;
 use crate::terminal::jobs::or_blank;
-use crate::terminal::{Format, Table, failure, note, print};
+use crate::terminal::{Table, failure, note, print};
 
 /// List a job's outputs or, while it runs, the files in its directory
 #[derive(clap::Args)]
@@ -18,17 +18,15 @@ pub struct Args {
     #[arg(long)]
     scratch: bool,
     #[command(flatten)]
-    server: Server,
-    #[command(flatten)]
-    format: Format,
+    inquiry: Inquiry,
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
-    args.server.session(async |session| {
+    args.inquiry.session(async |session, format| {
         let query = FileQuery { scratch: args.scratch, path: args.path };
         let files = session.client.files(&args.id, &query).await.map_err(failure)?;
-        if args.format.json {
-            files.iter().try_for_each(|file| args.format.print(file, String::new))?;
+        if format.json {
+            files.iter().try_for_each(|file| format.print(file, String::new))?;
         } else if files.is_empty() {
             note(if args.scratch {
                 "no files"

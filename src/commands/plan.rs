@@ -1,21 +1,19 @@
 use std::process::ExitCode;
 
-use crate::client::Server;
-use crate::terminal::{Format, failure, planning};
+use crate::client::Inquiry;
+use crate::terminal::{failure, planning};
 
 /// Draw each site's schedule; other users' jobs are anonymous
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    server: Server,
-    #[command(flatten)]
-    format: Format,
+    inquiry: Inquiry,
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
-    args.server.session(async |session| {
+    args.inquiry.session(async |session, format| {
         let schedule = session.client.schedule().await.map_err(failure)?;
-        args.format.print(&schedule, || planning::schedule(&schedule))?;
+        format.print(&schedule, || planning::schedule(&schedule))?;
         Ok(ExitCode::SUCCESS)
     })
 }

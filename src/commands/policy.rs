@@ -3,9 +3,9 @@ use std::process::ExitCode;
 use downbeat_schemas::planning::{Policies, PolicySwitch, QueuePolicy};
 use miette::ensure;
 
-use crate::client::Server;
+use crate::client::Inquiry;
 use crate::terminal::jobs::or_blank;
-use crate::terminal::{Format, Table, escaped, failure};
+use crate::terminal::{Table, escaped, failure};
 
 /// Show the broker's queues and policies or, as one of its admins, switch
 #[derive(clap::Args)]
@@ -16,13 +16,11 @@ pub struct Args {
     #[arg(long)]
     queue: Option<String>,
     #[command(flatten)]
-    server: Server,
-    #[command(flatten)]
-    format: Format,
+    inquiry: Inquiry,
 }
 
-pub fn run(Args { name, queue, server, format }: Args) -> miette::Result<ExitCode> {
-    server.session(async |session| {
+pub fn run(Args { name, queue, inquiry }: Args) -> miette::Result<ExitCode> {
+    inquiry.session(async |session, format| {
         let answer = match name {
             Some(policy) => {
                 session.client.switch_policy(&PolicySwitch { policy, queue: queue.clone() }).await

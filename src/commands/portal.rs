@@ -2,8 +2,8 @@ use std::process::ExitCode;
 
 use downbeat_schemas::{Moment, Span};
 
-use crate::client::Server;
-use crate::terminal::{Format, escaped, failure, note};
+use crate::client::Inquiry;
+use crate::terminal::{escaped, failure, note};
 
 /// Print a one-time link that signs your browser in to the server's web pages
 #[derive(clap::Args)]
@@ -12,21 +12,19 @@ pub struct Args {
     /// Open this job's page: an id, a prefix of one, or `last`
     job: Option<String>,
     #[command(flatten)]
-    server: Server,
-    #[command(flatten)]
-    format: Format,
+    inquiry: Inquiry,
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
-    args.server.session(async |session| {
+    args.inquiry.session(async |session, format| {
         let next = match &args.job {
             Some(job) => format!("&next=/jobs/{}", session.job(job).await?.id),
             None => String::new(),
         };
         let mut link = session.client.portal_link().await.map_err(failure)?;
         link.url += &next;
-        args.format.print(&link, || escaped(&link.url))?;
-        if !args.format.json {
+        format.print(&link, || escaped(&link.url))?;
+        if !format.json {
             let left = Span::from_secs((link.expires - Moment::now()).secs() + 1);
             note(format!("the link signs in whoever opens it first, within {}", left.rough()));
         }

@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use downbeat_schemas::JobStatus;
 use miette::{Result, ensure};
 
-use crate::client::{Server, Session, exit_code, is_unstarted};
-use crate::terminal::{Format, jobs, note};
+use crate::client::{Inquiry, Session, exit_code, is_unstarted};
+use crate::terminal::{jobs, note};
 
 /// Sign jobs again with your present proxy, so that they can wait longer
 #[derive(clap::Args)]
@@ -13,14 +13,12 @@ pub struct Args {
     #[arg(value_name = "ID")]
     ids: Vec<String>,
     #[command(flatten)]
-    server: Server,
-    #[command(flatten)]
-    format: Format,
+    inquiry: Inquiry,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let named = !args.ids.is_empty();
-    args.server.session(async |session| {
+    args.inquiry.session(async |session, format| {
         let candidates = match named {
             true => session.resolve(&args.ids).await?,
             false => session.jobs(&downbeat_api::JobQuery::active(), u32::MAX).await?,
@@ -29,7 +27,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         for job in candidates {
             match renew(session, &job, named).await {
                 Ok(Some(job)) => {
-                    args.format.print(&job, || jobs::revision(&job))?;
+                    format.print(&job, || jobs::revision(&job))?;
                     renewed = true;
                 }
                 Ok(None) => {}

@@ -2,14 +2,15 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use downbeat_schemas::array::Indices;
 use downbeat_schemas::workflow::{Graph, Step, layers};
-use downbeat_schemas::{Description, JobState, JobStatus, Moment};
-use miette::{Result, ensure};
+use downbeat_schemas::{Description, JobId, JobState, JobStatus, Moment};
+use miette::{Result, ensure, miette};
 use serde_json::json;
 
-use crate::client::{Server, Terms, base_of, exit_code};
+use crate::client::{Server, Session, Terms, base_of, exit_code};
+use crate::job_files;
 use crate::terminal::{Format, failure, note, note_end};
-use crate::{arrays, job_files};
 
 /// Submit a job that has ended again, and print the new id
 ///
@@ -51,7 +52,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             session.send_inputs(&mut description, base_of(file)).await?;
         }
         if args.failed && !description.is_workflow() {
-            arrays::keep_failed(session, &old.id, &mut description).await?;
+            keep_failed(session, &old.id, &mut description).await?;
         }
         description.steps.iter_mut().for_each(|step| step.done_in = None);
         if description.is_workflow() && !args.all {
@@ -116,4 +117,28 @@ fn work(step: &Description) -> Description {
     work.sites.clear();
     work.subjobs.iter_mut().for_each(|it| (it.walltime, it.memory, it.site) = (None, None, None));
     work
+}
+
+/// Narrows `job`, which ran as `id`, to the tasks that did not succeed there.
+async fn keep_failed(session: &Session, id: &JobId, job: &mut Description) -> Result<()> {
+    let array =
+        job.array.as_mut().ok_or_else(|| miette!("job {id} is no array; leave out --failed"))?;
+    let (mut failed, mut after) = (vec![], None);
+    loop {
+        let page = session.client.failed_tasks(id.as_str(), after).await.map_err(failure)?;
+        let Some(last) = page.last().map(|it| it.indices.last()).filter(|it| Some(*it) > after)
+        else {
+            break;
+        };
+        after = Some(last);
+        failed.extend(page.into_iter().map(|it| it.indices));
+    }
+    ensure!(!failed.is_empty(), "no task of job {id} has failed");
+    let failed = Indices::union(failed).map_err(failure)?;
+    // The server's word decides what is signed, so it must not add a task.
+    let is_within = array.range.as_ref().is_some_and(|range| range.covers(&failed));
+    ensure!(is_within, "some of the failed tasks of job {id} are not in this array");
+    note(format!("{} of {} tasks will run again", failed.count(), array.tasks()));
+    array.range = Some(failed);
+    Ok(())
 }

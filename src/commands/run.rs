@@ -1,27 +1,22 @@
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use downbeat_api::{Client, Follow};
+use downbeat_api::Client;
 use downbeat_schemas::files::{InputFile, Location, OutputFile};
 use downbeat_schemas::jobfile::{self, Draft, Settings};
-use downbeat_schemas::{
-    Command, JobId, JobState, JobStatus, Launch, Moment, OsText, Split, Stream, Update,
-};
-use miette::{Result, bail};
+use downbeat_schemas::{Command, JobId, Launch, Moment, OsText, Split};
+use miette::Result;
 
 use crate::additions::ResourceLists;
 use crate::arrays::{self, ArrayOptions};
-use crate::client::{
-    Fetched, Follower, Parting, Relay, Server, Terms, Unwanted, forward_input, has_input,
-    is_unstarted,
-};
+use crate::client::{Fetched, Parting, Server, Terms, Unwanted, forward_input, has_input, stream};
 use crate::job_files;
-use crate::requests::{Requests, moment, refusal};
-use crate::terminal::{Format, note, note_end};
+use crate::requests::{Requests, refusal};
+use crate::terminal::times::moment;
+use crate::terminal::{Format, note};
 
 /// Run a command on the grid, stream its output, and exit with its status
 ///
@@ -158,51 +153,4 @@ async fn feed(client: &Client, id: &JobId, unwanted: &Unwanted) -> Result<ExitCo
         unwanted.set();
     }
     std::future::pending().await
-}
-
-/// Copies the job's output until it ends. Output that cannot be written makes the job `unwanted`.
-pub(super) async fn stream(
-    client: &Client,
-    id: &JobId,
-    format: Format,
-    unwanted: &Unwanted,
-) -> Result<ExitCode> {
-    let how = Follow { wait: true, output: true, ..Follow::default() };
-    let mut follower = Follower::new(client, id.clone(), how);
-    let (mut relay, mut written) = (Relay::new(format), Ok(()));
-    while let Some(update) = follower.next().await? {
-        match &update {
-            Update::Status(job) if is_pending(job) && !format.json => follower.progress.show(job),
-            Update::Status(job) if job.array.is_some() && !job.state.is_final() && !format.json => {
-                follower.progress.show(job)
-            }
-            _ => follower.progress.clear(),
-        }
-        let to = match &update {
-            Update::Output { output, .. } => output.stream,
-            Update::Status(_) => Stream::Stdout,
-        };
-        if written.is_ok() {
-            written = relay.write(&update, to).await.inspect_err(|_| unwanted.set());
-        }
-        if let Update::Status(job) = update
-            && job.state.is_final()
-        {
-            if job.state != JobState::Done {
-                note_end(&job);
-            }
-            return match written {
-                Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-                    bail!("cannot write the output ({error}); `downbeat logs {id}` has it")
-                }
-                _ => Ok(job.exit_code.unwrap_or((job.state != JobState::Done).into()).into()),
-            };
-        }
-    }
-    bail!("the server did not say how job {id} ended")
-}
-
-/// Before its first start, a job has no output that a live view could draw over.
-fn is_pending(job: &JobStatus) -> bool {
-    job.attempt <= 1 && is_unstarted(job)
 }

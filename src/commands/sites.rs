@@ -2,9 +2,9 @@ use std::process::ExitCode;
 
 use downbeat_schemas::{Moment, Queue, SiteStatus, Span};
 
-use crate::client::Server;
+use crate::client::Inquiry;
 use crate::terminal::jobs::or_blank;
-use crate::terminal::{Format, Table, failure};
+use crate::terminal::{Table, failure};
 
 /// Stands for what a site withholds, or has not said.
 const UNKNOWN: &str = "-";
@@ -13,17 +13,15 @@ const UNKNOWN: &str = "-";
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    server: Server,
-    #[command(flatten)]
-    format: Format,
+    inquiry: Inquiry,
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
-    args.server.session(async |session| {
+    args.inquiry.session(async |session, format| {
         let sites = session.client.sites().await.map_err(failure)?;
         let headings =
             ["SITE", "STATE", "SHOWS", "SYSTEM", "CORES", "FREE", "CAP", "AGE", "QUEUES", "REASON"];
-        args.format.print(&sites, || Table::new(headings, sites.iter().map(row)))?;
+        format.print(&sites, || Table::new(headings, sites.iter().map(row)))?;
         Ok(ExitCode::SUCCESS)
     })
 }

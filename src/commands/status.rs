@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use downbeat_api::JobQuery;
 use downbeat_schemas::{JobState, Label};
 
-use crate::client::Server;
-use crate::terminal::{Format, jobs, note};
+use crate::client::Inquiry;
+use crate::terminal::{jobs, note};
 
 /// Show a job, or list your jobs
 #[derive(clap::Args)]
@@ -27,16 +27,14 @@ pub struct Args {
     #[arg(long, default_value_t = 100, conflicts_with = "id")]
     limit: u32,
     #[command(flatten)]
-    server: Server,
-    #[command(flatten)]
-    format: Format,
+    inquiry: Inquiry,
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
-    args.server.session(async |session| {
+    args.inquiry.session(async |session, format| {
         if let Some(id) = &args.id {
             let job = session.job(id).await?;
-            args.format.print(&job, || jobs::details(&job))?;
+            format.print(&job, || jobs::details(&job))?;
         } else {
             let (name, label) = (args.name.clone(), args.label.clone());
             let (active, state) = (args.active, args.state);
@@ -44,7 +42,7 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
             let mut list = session.jobs(&filter, args.limit.saturating_add(1)).await?;
             let has_more = list.len() > args.limit as usize;
             list.truncate(args.limit as usize);
-            args.format.print(&list, || jobs::list(&list))?;
+            format.print(&list, || jobs::list(&list))?;
             if has_more {
                 note(format!("these are the newest {}; raise --limit for more", args.limit));
             }

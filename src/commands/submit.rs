@@ -6,7 +6,7 @@ use miette::{Result, WrapErr};
 use serde_json::json;
 
 use crate::additions::Additions;
-use crate::client::{Inputs, Server, Terms, base_of, exit_code};
+use crate::client::{Inputs, Server, Session, Signed, Terms, base_of, exit_code};
 use crate::job_files;
 use crate::language::Language;
 use crate::requests::Requests;
@@ -69,43 +69,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
             signed.push((session.sign(description, &sites).wrap_err(file.clone())?, file));
         }
         if args.dry_run {
-            let mut succeeded = true;
-            for (job, file) in &signed {
-                match session.client.dry_run(&job.envelope).await {
-                    Ok(told) => args.format.print(&told, || {
-                        format!(
-                            "{}\n{}",
-                            jobs::facts([("file", file.clone())]),
-                            planning::explanation(&told)
-                        )
-                    })?,
-                    Err(error) if error.is_refusal() => {
-                        note(format!("{file} would be refused: {error}"));
-                        succeeded = false;
-                    }
-                    Err(error) => return Err(failure(error)),
-                }
-            }
-            return Ok(exit_code(succeeded));
+            return rehearse(session, &signed, args.format).await;
         }
         session.warn_if_short_lived();
 
-        let mut accepted = vec![];
-        for (index, (job, file)) in signed.iter().enumerate() {
-            match session.submit(job).await {
-                Ok(status) => {
-                    args.format.print(&json!({"id": status.id}), || &status.id)?;
-                    accepted.push(job);
-                }
-                Err(error) if error.is_refusal() => note(format!("{file} was refused: {error}")),
-                Err(error) => {
-                    signed[index + 1..]
-                        .iter()
-                        .for_each(|(_, it)| note(format!("{it} was not sent")));
-                    return Err(failure(format!("{file}: {error}")));
-                }
-            }
-        }
+        let accepted = hand_over(session, &signed, args.format).await?;
         let mut succeeded = accepted.len() == signed.len();
         if args.wait {
             for job in accepted {
@@ -120,4 +88,53 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         Ok(exit_code(succeeded))
     })
+}
+
+/// Each job comes with the name of its file.
+async fn rehearse(
+    session: &Session,
+    signed: &[(Signed, String)],
+    format: Format,
+) -> Result<ExitCode> {
+    let mut succeeded = true;
+    for (job, file) in signed {
+        match session.client.dry_run(&job.envelope).await {
+            Ok(told) => format.print(&told, || {
+                format!(
+                    "{}\n{}",
+                    jobs::facts([("file", file.clone())]),
+                    planning::explanation(&told)
+                )
+            })?,
+            Err(error) if error.is_refusal() => {
+                note(format!("{file} would be refused: {error}"));
+                succeeded = false;
+            }
+            Err(error) => return Err(failure(error)),
+        }
+    }
+    Ok(exit_code(succeeded))
+}
+
+/// Gives those that were accepted. A refusal does not keep the others back.
+async fn hand_over<'a>(
+    session: &Session,
+    signed: &'a [(Signed, String)],
+    format: Format,
+) -> Result<Vec<&'a Signed>> {
+    let mut accepted = vec![];
+    for (index, (job, file)) in signed.iter().enumerate() {
+        match session.submit(job).await {
+            Ok(status) => {
+                format.print(&json!({"id": status.id}), || &status.id)?;
+                accepted.push(job);
+            }
+            Err(error) if error.is_refusal() => note(format!("{file} was refused: {error}")),
+            Err(error) => {
+                signed[index + 1..].iter().for_each(|(_, it)| note(format!("{it} was not sent")));
+                return Err(failure(format!("{file}: {error}")));
+            }
+        }
+    }
+    Ok(accepted)
 }

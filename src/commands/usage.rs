@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use downbeat_schemas::usage::{Day, Grouping, UsageQuery};
 use downbeat_schemas::{SiteName, Subject};
 
-use crate::client::Server;
-use crate::terminal::{Format, failure, usage};
+use crate::client::Inquiry;
+use crate::terminal::{failure, usage};
 
 /// Show the cores, time and memory that jobs have used: yours or, for an admin, everybody's
 ///
@@ -40,14 +40,12 @@ pub struct Args {
     #[arg(long, conflicts_with = "json")]
     csv: bool,
     #[command(flatten)]
-    server: Server,
-    #[command(flatten)]
-    format: Format,
+    inquiry: Inquiry,
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
-    let Args { id, by, since, until, month, user, project, site, csv, server, format } = args;
-    server.session(async |session| {
+    let Args { id, by, since, until, month, user, project, site, csv, inquiry } = args;
+    inquiry.session(async |session, format| {
         if let Some(id) = id {
             let records = session.client.job_usage(&id).await.map_err(failure)?;
             format.print(&records, || usage::records(&records, csv))?;

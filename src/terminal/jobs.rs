@@ -1,7 +1,9 @@
 //! Jobs, in words and tables.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
+use downbeat_schemas::workflow::StepStatus;
 use downbeat_schemas::{Forecast, JobStatus, Moment, Span, SubjobState, SubjobStatus};
 
 use super::{Table, arrays, escaped, steps, times};
@@ -27,15 +29,11 @@ pub fn revision(job: &JobStatus) -> String {
 pub fn list(jobs: &[JobStatus]) -> impl Display + use<> {
     let now = Moment::now();
     let row = |job: &JobStatus| {
-        let mut sites: Vec<&str> =
-            job.subjobs.iter().filter_map(|part| Some(part.site.as_ref()?.as_str())).collect();
-        sites.sort_unstable();
-        sites.dedup();
         [
             job.id.to_string(),
             or_blank(job.name.as_ref()),
             job.state.to_string(),
-            sites.join(","),
+            sites(&job.subjobs),
             ago(job.submitted, now),
             or_blank(job.forecast.map(|forecast| about(forecast.expected, now))),
             ran(job.started, job.ended, now),
@@ -76,7 +74,7 @@ pub fn details(job: &JobStatus) -> String {
         ("signature", or_blank((!job.state.is_final()).then_some(signature))),
     ]);
     if !job.steps.is_empty() {
-        return format!("{facts}\n\n{}", steps::table(&job.steps, now));
+        return format!("{facts}\n\n{}", step_table(&job.steps, now));
     }
     let headings =
         ["SUBJOB", "SITE", "STATE", "COUNT", "BATCH ID", "NODES", "STARTS", "RAN", "REASON"];
@@ -112,6 +110,26 @@ fn part_row(part: &SubjobStatus, now: Moment) -> [String; 9] {
     ]
 }
 
+fn step_table(steps: &[StepStatus], now: Moment) -> impl Display + use<> {
+    let row = |step: &StepStatus| {
+        let earlier = step.done_in.as_ref().map(|job| format!("done in job {job}"));
+        [
+            step.name.to_string(),
+            sites(&step.subjobs),
+            step.state.to_string(),
+            or_blank((step.attempt > 1).then_some(step.attempt)),
+            ran(step.started, step.ended, now),
+            or_blank(step.reason.clone().or(earlier).or(step.array.as_ref().map(arrays::counts))),
+        ]
+    };
+    Table::new(["STEP", "SITE", "STATE", "ATTEMPT", "RAN", "REASON"], steps.iter().map(row))
+}
+
+pub fn sites(parts: &[SubjobStatus]) -> String {
+    let sites = parts.iter().filter_map(|part| Some(part.site.as_ref()?.as_str()));
+    Vec::from_iter(BTreeSet::from_iter(sites)).join(",")
+}
+
 pub fn forecast(Forecast { earliest, expected, latest }: Forecast, now: Moment) -> String {
     let [from, to] = [earliest, latest].map(|start| (start - now).rough());
     let interval = (earliest < latest).then(|| format!(" (90%: {from} to {to})"));
@@ -133,6 +151,6 @@ fn ago(then: Moment, now: Moment) -> String {
     format!("{} ago", (now - then).rough())
 }
 
-pub(super) fn ran(started: Option<Moment>, ended: Option<Moment>, now: Moment) -> String {
+fn ran(started: Option<Moment>, ended: Option<Moment>, now: Moment) -> String {
     or_blank(started.map(|started| (ended.unwrap_or(now) - started).rough()))
 }

@@ -1,6 +1,7 @@
 //! What the user sees. Results go to standard output, and all else to standard error.
 
 pub mod arrays;
+pub mod drawing;
 pub mod jobs;
 pub mod planning;
 mod progress;

@@ -1,15 +1,9 @@
-//! A workflow's steps, in tables and drawings.
+//! A workflow's steps, in words.
 
 use std::fmt::Display;
 
-use downbeat_schemas::Moment;
-use downbeat_schemas::workflow::{StepCounts, StepStatus, layers};
+use downbeat_schemas::workflow::StepCounts;
 
-use super::jobs::{or_blank, ran};
-use super::{Table, arrays};
-
-/// With more lines side by side than this, a drawing is harder to read than a list.
-const LANES: usize = 24;
 const NAMES_SHOWN: usize = 4;
 
 pub fn counts(StepCounts { total, running, done, failed }: StepCounts) -> String {
@@ -19,114 +13,8 @@ pub fn counts(StepCounts { total, running, done, failed }: StepCounts) -> String
     format!("{done} of {total} steps done{others}")
 }
 
-pub fn table(steps: &[StepStatus], now: Moment) -> impl Display + use<> {
-    let row = |step: &StepStatus| {
-        let earlier = step.done_in.as_ref().map(|job| format!("done in job {job}"));
-        [
-            step.name.to_string(),
-            sites(step),
-            step.state.to_string(),
-            or_blank((step.attempt > 1).then_some(step.attempt)),
-            ran(step.started, step.ended, now),
-            or_blank(step.reason.clone().or(earlier).or(step.array.as_ref().map(arrays::counts))),
-        ]
-    };
-    Table::new(["STEP", "SITE", "STATE", "ATTEMPT", "RAN", "REASON"], steps.iter().map(row))
-}
-
-pub fn sites(step: &StepStatus) -> String {
-    let mut sites: Vec<&str> =
-        step.subjobs.iter().filter_map(|part| Some(part.site.as_ref()?.as_str())).collect();
-    sites.sort_unstable();
-    sites.dedup();
-    sites.join(",")
-}
-
 pub fn some_names(names: impl ExactSizeIterator<Item = impl Display>) -> String {
     let more = names.len().checked_sub(NAMES_SHOWN).filter(|more| *more > 0);
     let shown: Vec<String> = names.take(NAMES_SHOWN).map(|name| name.to_string()).collect();
-    shown.join(", ") + &or_blank(more.map(|more| format!(" and {more} more")))
-}
-
-/// A step of a drawing.
-#[derive(serde::Serialize)]
-pub struct Vertex {
-    pub name: String,
-    /// Places in the list of vertices.
-    #[serde(skip)]
-    pub before: Vec<usize>,
-    pub after: Vec<String>,
-    #[serde(skip)]
-    pub remark: String,
-}
-
-pub fn drawing(steps: &[Vertex]) -> String {
-    let width = steps.iter().map(|step| step.name.len()).max().unwrap_or(0);
-    let label = |step: usize| format!("{:width$}  {}", steps[step].name, steps[step].remark);
-    let lines: Vec<String> = match lanes(steps) {
-        Some(rows) => {
-            let margin = rows.iter().map(|(_, row)| row.chars().count()).max().unwrap_or(0);
-            rows.iter().map(|(step, row)| format!("{row:margin$} {}", label(*step))).collect()
-        }
-        None => {
-            let before: Vec<_> = steps.iter().map(|step| step.before.clone()).collect();
-            let line = |step: usize| match &steps[step].after[..] {
-                [] => format!("● {}", label(step)),
-                after => format!("● {} ← {}", label(step).trim_end(), some_names(after.iter())),
-            };
-            let row = |row: Vec<usize>| row.into_iter().map(line).chain([String::new()]);
-            layers(&before).into_iter().flat_map(row).collect()
-        }
-    };
-    lines.iter().map(|line| line.trim_end()).collect::<Vec<_>>().join("\n").trim_end().into()
-}
-
-/// A line for each step. Its lane goes down from it until the last step that waits for it.
-fn lanes(steps: &[Vertex]) -> Option<Vec<(usize, String)>> {
-    let mut next: Vec<Vec<usize>> = vec![vec![]; steps.len()];
-    for (index, step) in steps.iter().enumerate() {
-        step.before.iter().for_each(|before| next[*before].push(index));
-    }
-    let mut waits: Vec<usize> = steps.iter().map(|step| step.before.len()).collect();
-    let mut awaited: Vec<usize> = next.iter().map(Vec::len).collect();
-    let mut ready: Vec<usize> = (0..steps.len()).rev().filter(|it| waits[*it] == 0).collect();
-    let (mut lanes, mut rows) = ([None::<usize>; LANES], vec![]);
-    while let Some(step) = ready.pop() {
-        let before = &steps[step].before;
-        before.iter().for_each(|it| awaited[*it] -= 1);
-        let feeds = |lane: &usize| lanes[*lane].is_some_and(|it| before.contains(&it));
-        let is_over = |lane: usize| lanes[lane].is_none_or(|it| awaited[it] == 0);
-        let own = ((0..LANES).rfind(feeds).unwrap_or(0)..LANES).find(|lane| is_over(*lane))?;
-        let first = (0..LANES).find(feeds).unwrap_or(own);
-        let cell = |lane: usize| match (feeds(&lane), is_over(lane), (first..own).contains(&lane)) {
-            _ if lane == own => "● ",
-            (true, true, _) if lane == first => "└─",
-            (true, false, _) if lane == first => "├─",
-            (true, true, _) => "┴─",
-            (true, false, _) => "┼─",
-            (false, true, true) => "──",
-            (false, false, true) => "│─",
-            (false, true, false) => "  ",
-            (false, false, false) => "│ ",
-        };
-        rows.push((step, (0..LANES).map(cell).collect::<String>().trim_end().to_owned()));
-        lanes[own] = Some(step);
-        lanes.iter_mut().for_each(|lane| *lane = lane.filter(|it| awaited[*it] > 0));
-        for &later in next[step].iter().rev() {
-            waits[later] -= 1;
-            ready.extend((waits[later] == 0).then_some(later));
-        }
-    }
-    Some(rows)
-}
-
-/// For Graphviz.
-pub fn dot(steps: &[Vertex]) -> String {
-    let statements = |step: &Vertex| {
-        let label = format!("{}\n{}", step.name, step.remark);
-        let edges = step.after.iter().map(|from| format!("  {from:?} -> {:?};\n", step.name));
-        format!("  {:?} [label={:?}];\n", step.name, label.trim_end()) + &edges.collect::<String>()
-    };
-    let body: String = steps.iter().map(statements).collect();
-    format!("digraph workflow {{\n  node [shape=box, style=rounded];\n{body}}}")
+    shown.join(", ") + &more.map(|more| format!(" and {more} more")).unwrap_or_default()
 }

@@ -1,6 +1,7 @@
 //! Times, in the user's zone.
 
 use downbeat_schemas::Moment;
+use downbeat_schemas::jobfile::Clock;
 use downbeat_schemas::link::Window;
 use jiff::tz::TimeZone;
 
@@ -11,4 +12,14 @@ pub fn local(moment: Moment) -> String {
 
 pub fn window(window: Window) -> String {
     format!("from {} for {}", local(window.start), window.end - window.start)
+}
+
+/// What the times that the user writes refer to.
+pub fn clock() -> Clock {
+    Clock { now: Moment::now(), zone: TimeZone::system() }
+}
+
+/// Reads an option's time as a job file's.
+pub fn moment(text: &str) -> Result<Moment, String> {
+    clock().read(text)
 }

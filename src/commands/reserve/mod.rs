@@ -11,7 +11,7 @@ use miette::{Result, bail};
 use wish::Wish;
 
 use super::control;
-use crate::client::{Follower, Server};
+use crate::client::{Follower, Inquiry, Server};
 use crate::job_files;
 use crate::terminal::jobs::{self, or_blank};
 use crate::terminal::{Format, Table, failure, note, times};
@@ -40,33 +40,26 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// List your reservations, newest first
-    List {
-        #[command(flatten)]
-        server: Server,
-        #[command(flatten)]
-        format: Format,
-    },
+    List(Inquiry),
     /// Give reservations back
     Delete {
         /// Reservations' ids, prefixes of them, or `last`
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
         #[command(flatten)]
-        server: Server,
-        #[command(flatten)]
-        format: Format,
+        inquiry: Inquiry,
     },
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     match args.action {
         None => book(args.wish, args.server, args.format),
-        Some(Action::List { server, format }) => server.session(async |session| {
+        Some(Action::List(inquiry)) => inquiry.session(async |session, format| {
             let reservations = session.reservations().await?;
             format.print(&reservations, || table(&reservations))?;
             Ok(ExitCode::SUCCESS)
         }),
-        Some(Action::Delete { ids, server, format }) => server.session(async |session| {
+        Some(Action::Delete { ids, inquiry }) => inquiry.session(async |session, format| {
             let mut whole_ids = vec![];
             for id in &ids {
                 whole_ids.push(session.reservation(id).await?.id.to_string());

@@ -8,7 +8,8 @@ use downbeat_schemas::{Description, Moment, Reserve, SiteName, Span, Split};
 use miette::{Result, bail, miette};
 
 use crate::job_files;
-use crate::requests::{moment, refusal};
+use crate::requests::refusal;
+use crate::terminal::times::moment;
 
 /// Added to a job file's walltime, so that the job still fits if it starts a little late.
 const MARGIN: Span = Span::from_minutes(5);

@@ -43,7 +43,7 @@ fn steps_run_in_order_and_one_may_span_sites() {
     let file = grid.user.write(&flow);
     let full = grid.user.downbeat(&["check", "--json", &file]).json();
     assert_eq!(full["steps"][1]["subjobs"][1]["site"], "west");
-    let drawing = "●   first\n├─● left\n● │ right\n└─● last\n";
+    let drawing = "○   first\n├─● left\n● │ right\n└─● last\n";
     let without_spaces = |text: String| text.replace(' ', "");
     let drawn = grid.user.downbeat(&["graph", &file]).text();
     assert_eq!(without_spaces(drawn), without_spaces(drawing.into()));
