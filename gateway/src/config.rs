@@ -215,7 +215,7 @@ impl Config {
 
     /// Whether it answers Globus clients. That hands the daemon their proxies, and with them their
     /// accounts, so a multi-user site must ask for it.
-    pub fn has_gram(&self) -> bool {
+    pub(crate) fn has_gram(&self) -> bool {
         self.gram.unwrap_or(self.multi_user.is_none())
     }
 

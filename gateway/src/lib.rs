@@ -14,6 +14,7 @@ mod config;
 mod daemon;
 mod dialling;
 mod direct;
+mod disk;
 mod error;
 mod files;
 mod gram;

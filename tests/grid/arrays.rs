@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::harness::systems::SLURM;
 use crate::harness::{BROKER, Cluster, Grid, HandBroker, Site, assert_says, mandate, processes};
-use crate::manual::{blocks, shell};
+use crate::manual::blocks;
 
 fn numbers(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<u32> {
     let mut numbers: Vec<u32> = lines.into_iter().map(|it| it.as_ref().parse().unwrap()).collect();
@@ -227,7 +227,7 @@ fn each_task_has_its_own_outputs() {
     let job = grid.user.submit(job);
     job.fails(&["1 of 6 tasks failed; task 3: output `out-{task}.txt` is missing"]);
     job.command(&["get", "--to", "got"]).exits(0);
-    let read = |script: &str| shell(&grid.user, &format!("cd got; {script}"));
+    let read = |script: &str| grid.user.sh(&format!("cd got; {script}")).text();
     assert_eq!(read("cat task-*/result failed-3/result"), "in 1\nin 2\nin 4\nin 5\nin 6\nin 3\n");
     assert_eq!(numbers(read("cat out-*.txt").lines()), [1, 2, 4, 5, 6]);
     assert_eq!(numbers(read("find . -name same.log | xargs cat").lines()), [1, 2, 3, 4, 5, 6]);
@@ -238,14 +238,17 @@ fn each_task_has_its_own_outputs() {
 fn a_task_has_its_own_copy_of_an_input_that_is_an_output() {
     let grid = Grid::of([Site::fork("north", 2)]);
     let files = "state/log run-1/in run-2/in run-2/out";
-    shell(&grid.user, &format!("mkdir state run-1 run-2; echo old | tee {files}"));
+    grid.user.sh(&format!("mkdir state run-1 run-2; echo old | tee {files}")).exits(0);
     let job = grid.user.submit(json!({
         "command": "n=$DOWNBEAT_TASK; echo $n >> state/log; sed s/old/new$n/ run-$n/in > run-$n/out",
         "array": "1-2", "inputs": ["state", "run-*"], "outputs": ["state", "run-{task}/out"],
     }));
     job.succeeds();
     job.command(&["get"]).exits(0);
-    assert_eq!(shell(&grid.user, "cat task-*/state/log run-*/out"), "old\n1\nold\n2\nnew1\nnew2\n");
+    assert_eq!(
+        grid.user.sh("cat task-*/state/log run-*/out").text(),
+        "old\n1\nold\n2\nnew1\nnew2\n"
+    );
 }
 
 #[test]
@@ -274,7 +277,7 @@ fn an_array_runs_again_in_a_folder_that_holds_its_results() {
     let script = r#"mkdir sweep; cd sweep; touch data; for word in old new; do
         downbeat run --array 1-3 --input . --output 'size-*' -- sh -c "echo $word > size-\$DOWNBEAT_TASK"
         done; cat size-*"#;
-    assert_eq!(shell(&grid.user, script), "new\n".repeat(3));
+    assert_eq!(grid.user.sh(script).text(), "new\n".repeat(3));
 }
 
 #[test]
@@ -320,10 +323,10 @@ fn an_array_is_a_step_between_others() {
 fn the_examples_of_the_manual_run() {
     let grid = Grid::compass(2);
     let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
-    shell(&grid.user, &format!("cp -r '{examples}' ."));
-    let printed = shell(&grid.user, blocks(include_str!("../../docs/arrays.md"), "sh")[0]);
+    grid.user.sh(&format!("cp -r '{examples}' .")).exits(0);
+    let printed = grid.user.sh(blocks(include_str!("../../docs/arrays.md"), "sh")[0]).text();
     assert!(printed.contains("task 100 at ") && printed.contains("beta\n"), "{printed}");
-    let owed = shell(&grid.user, "find . -name owed-2.txt | xargs cat");
+    let owed = grid.user.sh("find . -name owed-2.txt | xargs cat").text();
     assert_eq!(owed, "Smith, Jones & Co owes 2812.16\n");
 }
 
@@ -403,6 +406,6 @@ fn an_output_with_brackets_in_its_name_comes_back_from_every_task() {
         grid.user.submit(json!({"array": "1-3", "command": command, "outputs": ["r[1].txt"]}));
     job.succeeds();
     job.command(&["get", "--to", "got"]).exits(0);
-    let all = crate::manual::shell(&grid.user, "find got -name 'r*.txt' -exec cat {} + | sort");
+    let all = grid.user.sh("find got -name 'r*.txt' -exec cat {} + | sort").text();
     assert_eq!(all, "1\n2\n3\n");
 }

@@ -6,7 +6,7 @@ use downbeat_identity::{Credential, Trust};
 use downbeat_schemas::Moment;
 
 use crate::harness::{Grid, User, assert_says};
-use crate::manual::{blocks, shell};
+use crate::manual::blocks;
 
 fn request(user: &User, name: &str) -> String {
     let pem = user.downbeat(&["ca", "request", &format!("keys/{name}")]).text();
@@ -60,6 +60,6 @@ fn a_certificate_is_trusted_until_it_is_revoked_and_a_name_has_one_holder() {
 #[test]
 fn the_manual_s_commands_run() {
     let grid = Grid::empty();
-    let printed = shell(&grid.user, blocks(include_str!("../../docs/ca.md"), "sh")[0]);
+    let printed = grid.user.sh(blocks(include_str!("../../docs/ca.md"), "sh")[0]).text();
     assert_says(printed, "/O=Coastal Lab/OU=Hosts/CN=north.example.org");
 }

@@ -2,16 +2,11 @@
 
 use std::path::Path;
 
-use crate::harness::{Grid, User};
+use crate::harness::Grid;
 
 pub fn blocks(page: &'static str, language: &str) -> Vec<&'static str> {
     let fence = format!("```{language}\n");
     page.split(&fence).skip(1).filter_map(|rest| Some(rest.split_once("```")?.0)).collect()
-}
-
-/// Runs `script` in the user's home, and gives what it printed.
-pub fn shell(user: &User, script: &str) -> String {
-    user.sh(script).text()
 }
 
 #[test]
@@ -19,10 +14,10 @@ fn the_readme_runs_as_written() {
     let (grid, readme) = (Grid::empty(), include_str!("../../README.md"));
     let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples");
     std::os::unix::fs::symlink(examples, grid.user.home.join("examples")).unwrap();
-    let printed = shell(&grid.user, blocks(readme, "sh")[1]);
+    let printed = grid.user.sh(blocks(readme, "sh")[1]).text();
     assert!(printed.contains("rank 3 at ") && printed.contains("(ice at west)"), "{printed}");
     grid.user.save("job.yaml", blocks(readme, "yaml")[0]);
-    shell(&grid.user, "downbeat check job.yaml");
+    grid.user.sh("downbeat check job.yaml").exits(0);
 }
 
 #[test]
@@ -31,7 +26,7 @@ fn with_curl_the_api_lists_jobs() {
     let grid = Grid::demo("grid", &[]);
     let job = grid.user.submit(serde_json::json!({"command": "true"}));
     assert!(
-        shell(&grid.user, blocks(include_str!("../../docs/api.md"), "sh")[0]).contains(&job.id)
+        grid.user.sh(blocks(include_str!("../../docs/api.md"), "sh")[0]).text().contains(&job.id)
     );
 }
 

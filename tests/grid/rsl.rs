@@ -3,7 +3,7 @@
 use downbeat_schemas::SubjobState::{Queued, Ready};
 
 use crate::harness::{Grid, Job, User};
-use crate::manual::{blocks, shell};
+use crate::manual::blocks;
 
 fn save(user: &User, text: &str) -> &'static str {
     user.save("job.rsl", text);
@@ -40,7 +40,7 @@ fn three_parts_start_together_on_three_sites() {
 fn the_manual_runs_and_its_conversion_is_the_same_job() {
     let (grid, page) = (Grid::compass(4), include_str!("../../docs/rsl.md"));
     grid.user.save("coupled.rsl", blocks(page, "rsl")[0]);
-    let printed = shell(&grid.user, blocks(page, "sh")[0]);
+    let printed = grid.user.sh(blocks(page, "sh")[0]).text();
     assert_eq!(printed.matches("hello from ").count(), 4, "{printed}");
     let full = |file| grid.user.downbeat(&["check", "--json", file]).json();
     assert_eq!(full("coupled.yaml"), full("coupled.rsl"));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::harness::systems::{OAR, SLURM};
 use crate::harness::{Cluster, Grid, Job, Site, User, assert_says};
-use crate::manual::{blocks, shell};
+use crate::manual::blocks;
 
 const PAGE: &str = include_str!("../../docs/scripts.md");
 
@@ -27,16 +27,16 @@ fn one_site() -> Grid {
 fn a_folder_goes_out_and_results_come_back_as_in_the_manual() {
     let grid = one_site();
     let user = &grid.user;
-    user.save("words.pbs", &blocks(PAGE, "bash")[0].replace('\n', "\r\n"));
+    user.save("words.pbs", blocks(PAGE, "bash")[0].replace('\n', "\r\n"));
     user.save("data/a.txt", "one two three");
     assert_eq!(
-        shell(user, blocks(PAGE, "sh")[0]).split_once('\n').unwrap().1,
+        user.sh(blocks(PAGE, "sh")[0]).text().split_once('\n').unwrap().1,
         "3\ncounting on 2 cores\n"
     );
-    assert!(shell(user, blocks(PAGE, "sh")[1]).starts_with("2\n"));
+    assert!(user.sh(blocks(PAGE, "sh")[1]).text().starts_with("2\n"));
     assert_eq!(user.read("words.log"), "counting on 4 cores\n");
 
-    user.save("words.yaml", &user.downbeat(&["convert", "words.pbs"]).text());
+    user.save("words.yaml", user.downbeat(&["convert", "words.pbs"]).text());
     let full = |file| user.downbeat(&["check", "--json", file]).json();
     assert_eq!(full("words.yaml"), full("words.pbs"));
 }
@@ -135,13 +135,13 @@ fn what_is_not_honoured_is_named_with_its_line() {
 fn the_shell_completes_commands_and_options() {
     let script = "source <(downbeat completions bash); COMP_WORDS=(downbeat submit --wai); COMP_CWORD=2; \
                   _downbeat downbeat --wai submit; echo $COMPREPLY";
-    assert_eq!(shell(&Grid::empty().user, &format!("bash -c '{script}'")), "--wait\n");
+    assert_eq!(Grid::empty().user.sh(&format!("bash -c '{script}'")).text(), "--wait\n");
 }
 
 /// Runs `script` beside a file that it copies, and gives the lines of its output file.
 fn on_real(cluster: &Cluster, script: &str) -> Vec<String> {
     let grid = Cluster::grid(&[cluster], [cluster.site("north", "")]);
-    grid.user.save("job.sh", &format!("#!/bin/bash -eu\n{script}\ncp in.dat out.dat\n"));
+    grid.user.save("job.sh", format!("#!/bin/bash -eu\n{script}\ncp in.dat out.dat\n"));
     grid.user.save("in.dat", "data");
     grid.user.downbeat(&["submit", "--wait", "job.sh"]).exits(0);
     assert_eq!(grid.user.read("out.dat"), "data");

@@ -54,7 +54,7 @@ impl Provider {
     }
 
     /// With a path in the issuer's URL, the well-known part may stand before it or after it.
-    pub async fn discover(&self, http: &reqwest::Client) -> Result<Metadata, ApiError> {
+    pub(crate) async fn discover(&self, http: &reqwest::Client) -> Result<Metadata, ApiError> {
         let path = self.url.path().trim_end_matches('/');
         let at = async |path: String| {
             let mut url = self.url.clone();

@@ -253,7 +253,7 @@ impl Part {
             }
             Entry::Used(used) => node.used = Some(used),
             Entry::Ended { ending, interrupted } => {
-                let outcome = super::verdict::bounded(ending.outcome);
+                let outcome = super::bounded(ending.outcome);
                 node.ended = Some(Ending { outcome: outcome.clone(), ran: ending.ran });
                 if outcome != Outcome::Succeeded || !granted {
                     self.stop(outcome, interrupted, step);

@@ -5,8 +5,7 @@ use downbeat_schemas::agent::ToAgent;
 use downbeat_schemas::array::{Attempted, Lease, Tally, Tasks};
 use downbeat_schemas::link::Report;
 
-use super::verdict::bounded;
-use super::{Action, Part, Step};
+use super::{Action, Part, Step, bounded};
 
 impl Part {
     /// Whether it is the next lease for a node that may yet run it. Others are repeats, or too late.

@@ -234,7 +234,7 @@ impl Part {
         self.ended.is_none() && (!self.nodes.is_empty() || self.batch.is_running())
     }
 
-    pub fn can_be_contended(&self) -> bool {
+    pub(crate) fn can_be_contended(&self) -> bool {
         self.waits_at_barrier() && !self.contended
     }
 
@@ -301,4 +301,18 @@ fn clipped(mut text: String) -> String {
     const LONGEST: usize = 2000;
     text.truncate(text.floor_char_boundary(LONGEST));
     text
+}
+
+fn bounded(mut outcome: Outcome) -> Outcome {
+    if let Outcome::NodeFailure { detail }
+    | Outcome::SiteFailure { detail }
+    | Outcome::CannotStart { detail, .. }
+    | Outcome::InputFailed { detail, .. }
+    | Outcome::OutputFailed { detail }
+    | Outcome::Refused { detail }
+    | Outcome::Lost { detail } = &mut outcome
+    {
+        *detail = clipped(std::mem::take(detail));
+    }
+    outcome
 }

@@ -6,7 +6,7 @@ use downbeat_schemas::{Ending, Moment, Outcome, Span};
 use serde::{Deserialize, Serialize};
 
 use super::batch::Over;
-use super::{Part, Step, clipped};
+use super::{Part, Step, bounded};
 
 /// How long the batch system gets to say why it interrupted a job.
 const VERDICT_PATIENCE: Span = Span::from_secs(45);
@@ -121,18 +121,4 @@ impl Part {
         };
         (no_agent_came || is_overdue).then_some(Outcome::SiteFailure { detail })
     }
-}
-
-pub(super) fn bounded(mut outcome: Outcome) -> Outcome {
-    if let Outcome::NodeFailure { detail }
-    | Outcome::SiteFailure { detail }
-    | Outcome::CannotStart { detail, .. }
-    | Outcome::InputFailed { detail, .. }
-    | Outcome::OutputFailed { detail }
-    | Outcome::Refused { detail }
-    | Outcome::Lost { detail } = &mut outcome
-    {
-        *detail = clipped(std::mem::take(detail));
-    }
-    outcome
 }

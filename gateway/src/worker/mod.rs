@@ -32,6 +32,7 @@ use serde::{Deserialize, Serialize};
 pub use serve::serve_account;
 
 use crate::admission::{Admitted, Gate, Refusal};
+use crate::disk::on_disk;
 use crate::error::cannot;
 use crate::gram::errands::{Answer, Errand, Runner};
 use crate::{Config, StartError};
@@ -313,13 +314,6 @@ impl Worker {
 
 pub(crate) fn own_name() -> Option<String> {
     Some(User::from_uid(Uid::effective()).ok()??.name)
-}
-
-/// A shared file system can hang, so its calls get a thread of their own.
-async fn on_disk<T: Send + 'static>(
-    work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
-) -> std::io::Result<T> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|panic| Err(panic.into()))
 }
 
 fn later(error: std::io::Error) -> BatchError {

@@ -4,7 +4,7 @@ use downbeat_schemas::{Moment, Span};
 
 use super::visitor::{Visitor, link};
 use crate::harness::{BROKER, Grid, Site};
-use crate::manual::{blocks, shell};
+use crate::manual::blocks;
 
 fn small_grid() -> Grid {
     Grid::of([Site::fork("north", 2)])
@@ -94,7 +94,7 @@ fn browsers_can_have_a_name_and_a_certificate_of_their_own() {
 fn the_manuals_examples_work() {
     let page = include_str!("../../../docs/portal.md");
     let newcomer = Grid::empty();
-    let printed = shell(&newcomer.user, blocks(page, "sh")[0]);
+    let printed = newcomer.user.sh(blocks(page, "sh")[0]).text();
     assert_eq!(printed.matches(".localhost:").count(), 2, "{printed}");
 
     let mut grid = small_grid();

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::provider::Provider;
 use super::{Calls, done, web};
 use crate::harness::{Grid, User, assert_says, block_on};
-use crate::manual::{blocks, shell};
+use crate::manual::blocks;
 
 const PAGE: &str = include_str!("../../../docs/tokens.md");
 
@@ -143,7 +143,7 @@ fn the_manuals_configurations_load() {
 fn with_curl_a_token_runs_a_whole_job() {
     let (grid, _) = demo();
     std::os::unix::fs::symlink(&grid.directory, grid.user.home.join("grid")).unwrap();
-    let printed = shell(&grid.user, &blocks(PAGE, "sh")[1..].concat());
+    let printed = grid.user.sh(&blocks(PAGE, "sh")[1..].concat()).text();
     assert!(printed.contains("hello from lab") && printed.contains("/sub=portal"), "{printed}");
 }
 
@@ -153,7 +153,7 @@ fn the_manual_s_python_runs_a_job() {
     let program = blocks(include_str!("../../../docs/api.md"), "python")[0];
     grid.user.save("job.py", program);
     let script = format!("BEARER_TOKEN={} python3 job.py", robot_token(&grid, issuer));
-    assert_eq!(shell(&grid.user, &script), "hello from lab\n");
+    assert_eq!(grid.user.sh(&script).text(), "hello from lab\n");
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn with_voms_attributes_count_only_when_verified() {
         "north",
         "adapter = 'fork'\ncores = 1\n[queues.default]\ngroups = ['/cms/Role=production']",
     )]);
-    crate::manual::shell(&grid.user, SCRIPT);
+    grid.user.sh(SCRIPT).exits(0);
     let vomsdir = grid.directory.join("vomsdir");
     fs::create_dir_all(vomsdir.join("cms")).unwrap();
     let lsc = vomsdir.join("cms/voms.example.org.lsc");
@@ -87,7 +87,7 @@ fn with_voms_attributes_count_only_when_verified() {
              openssl x509 -req -CA {owner}.pem -CAkey {owner}.key -set_serial 1 -extfile copied > copy
              cat copy.key {owner}.pem >> copy"
         );
-        crate::manual::shell(&grid.user, &script);
+        grid.user.sh(&script).exits(0);
         groups(&User { proxy_file: grid.user.home.join("copy"), ..grid.user.clone() })
     };
     assert_eq!(copy("Ann", |_| {}).unwrap().len(), 2);

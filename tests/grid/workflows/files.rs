@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{gets_to, site_of, states};
 use crate::harness::{BROKER, Grid, Job, Site, eventually};
-use crate::manual::{blocks, shell};
+use crate::manual::blocks;
 
 /// Too large to be copied to the broker.
 const LARGE: &str = "head -c 17000000 /dev/zero";
@@ -16,7 +16,7 @@ fn the_manual_and_the_example_run_as_written() {
     let (grid, page) = (Grid::compass(2), include_str!("../../../docs/workflows.md"));
     let home = &grid.user.home;
     fs::write(home.join("forecast.yaml"), blocks(page, "yaml")[0]).unwrap();
-    assert!(shell(&grid.user, blocks(page, "sh")[0]).contains(&"4096 cells\n".repeat(3)));
+    assert!(grid.user.sh(blocks(page, "sh")[0]).text().contains(&"4096 cells\n".repeat(3)));
     assert_eq!(fs::read_to_string(home.join("results/mesh.txt")).unwrap(), "4096 cells\n");
 
     fs::write(home.join("primes.yaml"), include_str!("../../../examples/workflow.yaml")).unwrap();

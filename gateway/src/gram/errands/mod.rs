@@ -18,6 +18,7 @@ use gass::Courier;
 use serde::{Deserialize, Serialize};
 
 use crate::admission::Gate;
+use crate::disk::on_disk;
 
 /// Proxies that are kept in memory, since reading one costs as much as a handshake.
 const REMEMBERED: usize = 128;
@@ -274,10 +275,4 @@ impl Runner {
     fn proxies(&self) -> MutexGuard<'_, HashMap<JobId, Credential>> {
         self.proxies.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-async fn on_disk<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }
