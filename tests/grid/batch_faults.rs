@@ -1,4 +1,4 @@
-//! The faults of `docs/batch-systems.md` as a user sees them, on each stand-in.
+//! The faults of `site-adapters/tests/README.md` as a user sees them, on each stand-in.
 
 use std::fs;
 use std::time::Instant;

@@ -1,4 +1,4 @@
-//! The faults that users of batch systems meet, by their numbers in `docs/batch-systems.md`.
+//! The faults that users of batch systems meet, by their numbers in `site-adapters/tests/README.md`.
 
 use std::fs;
 use std::sync::Arc;
