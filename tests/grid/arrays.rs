@@ -267,8 +267,8 @@ fn a_task_gets_the_links_of_the_one_before_but_nothing_that_it_did() {
     job.succeeds();
     job.command(&["get"]).exits(0);
     let inputs = "./a/x ./b/y ./run-1/in ./run-2/in ./run-3/in\n";
-    assert_eq!(shell(&grid.user, "cat run-*/out"), inputs.repeat(3));
-    assert_eq!(shell(&grid.user, "sort -u run-*/made | wc -l"), "1\n");
+    assert_eq!(grid.user.sh("cat run-*/out").text(), inputs.repeat(3));
+    assert_eq!(grid.user.sh("sort -u run-*/made | wc -l").text(), "1\n");
 }
 
 #[test]
