@@ -1,6 +1,7 @@
 //! Measures the `downbeat` binary beside its peers. `bench/README.md` says how to run it.
 
 mod benchmarks;
+mod plot;
 mod report;
 mod rig;
 
@@ -36,6 +37,9 @@ struct Options {
     json: bool,
     #[command(flatten)]
     campaign: benchmarks::Campaign,
+    /// Also draw the ratios to the peers, as SVG
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
 }
 
 impl Options {
@@ -68,7 +72,7 @@ async fn main() -> Result<ExitCode> {
 
 async fn run_chosen(options: &Options) -> Result<ExitCode> {
     let all = Benchmark::value_variants();
-    let mut status = ExitCode::SUCCESS;
+    let (mut status, mut leads) = (ExitCode::SUCCESS, vec![]);
     for benchmark in if options.names.is_empty() { all } else { &options.names } {
         let (name, begun) = (benchmark.name(), Instant::now());
         let mut report = report::Report::new(&name, options.quick);
@@ -84,6 +88,10 @@ async fn run_chosen(options: &Options) -> Result<ExitCode> {
             true => println!("{}", serde_json::to_string(&report)?),
             false => println!("{report}"),
         }
+        leads.extend(report.leads());
+    }
+    if let Some(file) = &options.plot {
+        std::fs::write(file, plot::draw(&leads))?;
     }
     Ok(status)
 }

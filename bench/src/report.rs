@@ -56,7 +56,27 @@ struct Summary {
     max: f64,
 }
 
+/// How many times as fast as a peer we are, where there is a goal for that.
+pub struct Lead {
+    pub measure: String,
+    pub peer: String,
+    pub times: f64,
+    pub goal: f64,
+}
+
 impl Report {
+    pub fn leads(&self) -> impl Iterator<Item = Lead> {
+        self.rows.iter().filter_map(|row| {
+            let (peer, ratio) = (row.beside.as_ref()?.0.clone(), row.ratio?);
+            let (times, goal) = match row.goals.first()?.goal {
+                Goal::RatioAtLeast(goal) => (ratio, goal),
+                Goal::RatioAtMost(goal) => (ratio.recip(), goal.recip()),
+                _ => return None,
+            };
+            (goal > 1.0).then(|| Lead { measure: row.measure.clone(), peer, times, goal })
+        })
+    }
+
     pub fn new(benchmark: &str, quick: bool) -> Self {
         Self { benchmark: benchmark.into(), quick, ..Self::default() }
     }
