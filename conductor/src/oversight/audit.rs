@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -46,7 +46,14 @@ impl AuditLog {
 
     /// The file is opened each time, so that it can be rotated by renaming it.
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        File::options().append(true).create(true).mode(0o600).open(&self.path)?.write_all(bytes)
+        let mut file =
+            File::options().read(true).append(true).create(true).mode(0o600).open(&self.path)?;
+        // Half a line, from a crash or a full disk, must not spoil the next.
+        let mut last = [b'\n'];
+        if let Some(end) = file.metadata()?.len().checked_sub(1) {
+            file.read_at(&mut last, end)?;
+        }
+        file.write_all(&[if last == *b"\n" { &[] } else { b"\n".as_slice() }, bytes].concat())
     }
 
     pub(super) fn latest(&self, filter: &Filter) -> io::Result<Vec<AuditEntry>> {
@@ -74,5 +81,20 @@ impl AuditLog {
         latest.truncate(filter.most());
         latest.reverse();
         Ok(latest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_a_line_does_not_spoil_the_next() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let log = AuditLog::open(file.path()).unwrap();
+        for bytes in ["whole\n", "hal", "next\n"] {
+            log.append(bytes.as_bytes()).unwrap();
+        }
+        assert_eq!(std::fs::read_to_string(file.path()).unwrap(), "whole\nhal\nnext\n");
     }
 }
