@@ -3,9 +3,11 @@
 use downbeat_schemas::Moment;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
+use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, Column, Row, TypeInfo};
 
 use crate::database::Connection;
+use crate::error::Failure;
 use crate::sql::{Value, query};
 use crate::{Database, StoreError};
 
@@ -44,51 +46,56 @@ impl Database {
             let note = "INSERT INTO notes VALUES ($1, $1, 'null') ON CONFLICT DO NOTHING";
             query(note).bind(RESTORED).execute(&mut to).await?;
         }
-        query("COMMIT").execute(&mut to).await?;
+        to.commit().await?;
         Ok(to.close().await.and(from.close().await)?)
     }
 }
 
-async fn has_store(connection: &mut Connection) -> sqlx::Result<bool> {
+async fn has_store(connection: &mut Connection) -> Result<bool, Failure> {
     Ok(!query("SELECT id FROM store").rows_on::<(String,)>(connection).await?.is_empty())
 }
 
-macro_rules! values_of {
-    ($row:ident) => {{
-        let value = |index: usize| {
-            // SQLite has only integers where it has declared booleans, and names them as declared.
-            Ok(match $row.column(index).type_info().name() {
-                "BOOL" | "BOOLEAN" => Value::Truth($row.try_get(index)?),
-                "INT8" | "INTEGER" => Value::Integer($row.try_get(index)?),
-                "FLOAT8" | "REAL" => Value::Real($row.try_get(index)?),
-                "BYTEA" | "BLOB" => Value::Bytes($row.try_get::<Vec<u8>, _>(index)?.into()),
-                _ => Value::Text($row.try_get::<Option<String>, _>(index)?.map(Into::into)),
-            })
-        };
-        (0..$row.len()).map(value).collect::<sqlx::Result<Vec<Value<'static>>>>()
-    }};
-}
+type Values = Vec<Value<'static>>;
 
-fn rows<'c>(
-    from: &'c mut Connection,
-    table: &str,
-) -> BoxStream<'c, sqlx::Result<Vec<Value<'static>>>> {
-    let all = AssertSqlSafe(format!("SELECT * FROM {table}"));
+fn rows<'c>(from: &'c mut Connection, table: &str) -> BoxStream<'c, Result<Values, Failure>> {
+    let all = format!("SELECT * FROM {table}");
     match from {
-        Connection::Sqlite(it) => {
-            sqlx::query(all).fetch(it).map(|row| row.and_then(|row| values_of!(row))).boxed()
-        }
+        Connection::Sqlite(it) => it.stream(query(all), values_in_sqlite),
         Connection::Postgres(it) => {
-            sqlx::query(all).fetch(it).map(|row| row.and_then(|row| values_of!(row))).boxed()
+            let rows = sqlx::query(AssertSqlSafe(all)).fetch(it);
+            rows.map(|row| Ok(values_in_postgres(&row?)?)).boxed()
         }
     }
 }
 
-async fn insert(
-    to: &mut Connection,
-    table: &str,
-    rows: Vec<Vec<Value<'static>>>,
-) -> sqlx::Result<u64> {
+/// By the types that were declared, since SQLite keeps a boolean as an integer.
+fn values_in_sqlite(row: &rusqlite::Row) -> rusqlite::Result<Values> {
+    let value = |(index, column): (usize, rusqlite::Column)| {
+        Ok(match column.decl_type() {
+            Some("BOOLEAN") => Value::Truth(row.get(index)?),
+            Some("BIGINT") => Value::Integer(row.get(index)?),
+            Some("FLOAT") => Value::Real(row.get(index)?),
+            Some("BLOB") => Value::Bytes(row.get::<_, Vec<u8>>(index)?.into()),
+            _ => Value::Text(row.get::<_, Option<String>>(index)?.map(Into::into)),
+        })
+    };
+    row.as_ref().columns().enumerate().map(value).collect()
+}
+
+fn values_in_postgres(row: &PgRow) -> sqlx::Result<Values> {
+    let value = |index: usize| {
+        Ok(match row.column(index).type_info().name() {
+            "BOOL" => Value::Truth(row.try_get(index)?),
+            "INT8" => Value::Integer(row.try_get(index)?),
+            "FLOAT8" => Value::Real(row.try_get(index)?),
+            "BYTEA" => Value::Bytes(row.try_get::<Vec<u8>, _>(index)?.into()),
+            _ => Value::Text(row.try_get::<Option<String>, _>(index)?.map(Into::into)),
+        })
+    };
+    (0..row.len()).map(value).collect()
+}
+
+async fn insert(to: &mut Connection, table: &str, rows: Vec<Values>) -> Result<u64, Failure> {
     let mut insert = query(format!("INSERT INTO {table} VALUES"));
     for (number, row) in rows.into_iter().enumerate() {
         insert.push(if number == 0 { " (" } else { ", (" });

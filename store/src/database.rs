@@ -4,15 +4,15 @@ use std::fs::DirBuilder;
 use std::net::IpAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgSslMode};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, PgPool, SqliteConnection, SqlitePool};
-
+use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, PgPool};
 use tracing::subscriber::{NoSubscriber, with_default};
 
-use crate::StoreError;
+use crate::error::Failure;
+use crate::{StoreError, sqlite};
 
 const READERS: u32 = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,13 +38,13 @@ pub struct Database(pub(crate) Kind);
 /// Each with its readers.
 #[derive(Clone)]
 pub(crate) enum Kind {
-    Sqlite(SqlitePool),
+    Sqlite(Arc<sqlite::File>),
     Postgres(PgPool),
 }
 
 /// Dropping it rolls back what it has begun.
 pub(crate) enum Connection {
-    Sqlite(SqliteConnection),
+    Sqlite(sqlite::Connection),
     Postgres(PgConnection),
 }
 
@@ -57,14 +57,8 @@ impl Database {
     pub fn sqlite(directory: &Path) -> Result<Self, StoreError> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(directory);
         made.map_err(|error| StoreError::Directory { path: directory.into(), error })?;
-        let options = SqliteConnectOptions::new()
-            .filename(Self::file_in(directory))
-            .journal_mode(SqliteJournalMode::Wal)
-            .synchronous(SqliteSynchronous::Full)
-            .read_only(true)
-            .disable_statement_logging();
-        let readers = SqlitePoolOptions::new().max_connections(READERS).test_before_acquire(false);
-        Ok(Self(Kind::Sqlite(readers.connect_lazy_with(options))))
+        let file = sqlite::File::new(Self::file_in(directory), READERS as usize);
+        Ok(Self(Kind::Sqlite(file.into())))
     }
 
     pub fn postgres(url: &str) -> Result<Self, StoreError> {
@@ -107,13 +101,9 @@ impl Database {
     }
 
     /// One that may write.
-    pub(crate) async fn connect(&self) -> sqlx::Result<Connection> {
+    pub(crate) async fn connect(&self) -> Result<Connection, Failure> {
         Ok(match &self.0 {
-            Kind::Sqlite(readers) => {
-                let options = (*readers.connect_options()).clone();
-                let options = options.read_only(false).create_if_missing(true);
-                Connection::Sqlite(options.connect().await?)
-            }
+            Kind::Sqlite(file) => Connection::Sqlite(file.writer().await?),
             Kind::Postgres(readers) => {
                 let options = readers.connect_options();
                 let connected = tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await;
@@ -132,20 +122,25 @@ fn is_local(options: &PgConnectOptions) -> bool {
 }
 
 impl Connection {
-    /// SQLite's last connection leaves everything in one file.
-    pub async fn close(self) -> sqlx::Result<()> {
+    /// Runs any number of statements, which may take long.
+    pub async fn script(&mut self, text: String) -> Result<(), Failure> {
         match self {
-            Self::Sqlite(it) => sqlx::Connection::close(it).await,
-            Self::Postgres(it) => sqlx::Connection::close(it).await,
+            Self::Sqlite(it) => it.script(text).await,
+            Self::Postgres(it) => {
+                Ok(sqlx::raw_sql(AssertSqlSafe(text)).execute(it).await.map(drop)?)
+            }
         }
     }
 
-    /// Runs any number of statements.
-    pub async fn script(&mut self, text: String) -> sqlx::Result<()> {
-        let script = sqlx::raw_sql(AssertSqlSafe(text));
+    pub async fn commit(&mut self) -> Result<(), Failure> {
+        self.script("COMMIT".into()).await
+    }
+
+    /// SQLite's last connection leaves everything in one file.
+    pub async fn close(self) -> Result<(), Failure> {
         match self {
-            Self::Sqlite(it) => script.execute(it).await.map(drop),
-            Self::Postgres(it) => script.execute(it).await.map(drop),
+            Self::Sqlite(_) => Ok(()),
+            Self::Postgres(it) => Ok(sqlx::Connection::close(it).await?),
         }
     }
 }

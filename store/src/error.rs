@@ -18,13 +18,27 @@ pub enum StoreError {
     Occupied,
     /// It may work later.
     #[error("the store failed: {0}")]
-    Unavailable(#[from] sqlx::Error),
+    Unavailable(#[from] Failure),
+}
+
+/// What a database's driver said.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Postgres(#[from] sqlx::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
 }
 
 impl StoreError {
     /// The database is away or busy, as opposed to refusing this user or lacking this name.
     pub fn is_passing(&self) -> bool {
-        let Self::Unavailable(error) = self else { return false };
+        let error = match self {
+            Self::Unavailable(Failure::Postgres(error)) => error,
+            other => return matches!(other, Self::Unavailable(Failure::Io(_))),
+        };
         // SQLSTATEs of a connection, of resources, of a lock, and of a shutdown or a start.
         let passing = |code: &str| ["08", "53", "55", "57"].iter().any(|it| code.starts_with(it));
         match error {

@@ -43,7 +43,7 @@ impl Store {
     ) -> Result<Option<T>, StoreError> {
         let query = query("SELECT record FROM jobs WHERE owner = $1 AND id = $2");
         let query = query.bind(owner.as_str()).bind(id.as_str());
-        query.texts(&self.database).await?.pop().map(|record: String| decode(&record)).transpose()
+        query.look_up(&self.database).await?.pop().map(|record: String| decode(&record)).transpose()
     }
 
     /// Whether a job or a child has it.
@@ -78,7 +78,7 @@ impl Store {
             "SELECT record FROM jobs WHERE owner = $1 AND id >= $2 AND id < $3 ORDER BY id LIMIT 2",
         );
         let query = query.bind(owner.as_str()).bind(prefix).bind(format!("{prefix}~"));
-        decode_all(query.texts(&self.database).await?)
+        decode_all(query.look_up(&self.database).await?)
     }
 
     pub async fn envelope(
@@ -88,7 +88,7 @@ impl Store {
     ) -> Result<Option<Envelope>, StoreError> {
         let query = query("SELECT envelope FROM envelopes WHERE ticket = $1 AND revision = $2");
         let query = query.bind(ticket.as_str()).bind(i64::from(revision));
-        Ok(query.texts(&self.database).await?.pop().map(|text: String| Envelope::new(text)))
+        Ok(query.look_up(&self.database).await?.pop().map(|text: String| Envelope::new(text)))
     }
 
     /// The next `chunks` of a job's output.

@@ -10,6 +10,7 @@ use downbeat_schemas::Ticket;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::database::Connection;
+use crate::error::Failure;
 use crate::sql::query;
 use crate::{Database, Store, StoreError};
 
@@ -106,13 +107,13 @@ impl Election {
     }
 }
 
-async fn in_time<T>(work: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+async fn in_time<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     timeout(TERM, work).await.map_err(std::io::Error::from)?
 }
 
 /// Ends the session of a writer that is within a commit, since a stopped one would keep its locks
 /// for ever.
-pub(crate) async fn evict(connection: &mut Connection) -> sqlx::Result<()> {
+pub(crate) async fn evict(connection: &mut Connection) -> Result<(), Failure> {
     if let Connection::Postgres(_) = connection {
         let writers = query(
             "SELECT pg_terminate_backend(pid) FROM pg_locks

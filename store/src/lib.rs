@@ -16,6 +16,7 @@ mod parts;
 mod retention;
 mod search;
 mod sql;
+mod sqlite;
 mod tasks;
 mod usage;
 mod weight;
@@ -74,7 +75,7 @@ impl Store {
         for change in changes {
             change.apply(&mut connection).await?;
         }
-        query("COMMIT").execute(&mut connection).await?;
+        connection.commit().await?;
         *writer = Some(connection);
         Ok(())
     }

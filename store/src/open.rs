@@ -28,8 +28,11 @@ impl Store {
             .execute(&mut writer)
             .await?;
         let raise = query("UPDATE store SET epoch = epoch + 1 RETURNING id, epoch, restored");
-        let (id, number, restored): (String, i64, Option<i64>) =
-            raise.rows_on(&mut writer).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
+        let (id, number, restored): (String, i64, Option<i64>) = raise
+            .rows_on(&mut writer)
+            .await?
+            .pop()
+            .ok_or_else(|| StoreError::Corrupt("its epoch".into()))?;
         let epoch = Epoch {
             store: id.parse().map_err(|bad: BadName| StoreError::Corrupt(bad.to_string()))?,
             restored: restored.map(Moment::from_micros),

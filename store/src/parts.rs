@@ -21,7 +21,7 @@ impl Store {
         placement: &PlacementId,
     ) -> Result<Option<T>, StoreError> {
         let query = query("SELECT record FROM parts WHERE placement = $1");
-        Ok(decode_all(query.bind(placement.to_string()).texts(&self.database).await?)?.pop())
+        Ok(decode_all(query.bind(placement.to_string()).look_up(&self.database).await?)?.pop())
     }
 
     /// Of all its steps and attempts.
@@ -45,7 +45,7 @@ impl Store {
         placement: &PlacementId,
     ) -> Result<Option<Envelope>, StoreError> {
         let query = query("SELECT envelope FROM part_envelopes WHERE placement = $1");
-        let found = query.bind(placement.to_string()).texts(&self.database).await?.pop();
+        let found = query.bind(placement.to_string()).look_up(&self.database).await?.pop();
         Ok(found.map(|text: String| Envelope::new(text)))
     }
 
@@ -57,7 +57,7 @@ impl Store {
         let query = query.bind(key.owner.as_str()).bind(key.job.as_str());
         let query = query.bind(key.subjob.as_str()).bind(i64::from(key.attempt));
         let query = query.bind(key.step_name());
-        Ok(query.texts(&self.database).await?.pop().is_some())
+        Ok(query.look_up(&self.database).await?.pop().is_some())
     }
 
     /// The next page of a conductor's unacknowledged reports.
@@ -66,6 +66,6 @@ impl Store {
             "SELECT event FROM reports WHERE conductor = $1 AND sequence > $2 ORDER BY sequence LIMIT $3",
         );
         let query = query.bind(conductor.as_str()).bind(signed(after)).bind(REPORTS_PAGE);
-        decode_all(query.texts(&self.database).await?)
+        decode_all(query.look_up(&self.database).await?)
     }
 }

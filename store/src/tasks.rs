@@ -85,7 +85,7 @@ impl Store {
                     WHERE owner = $1 AND job = $2 AND step = $3 AND attempt = $4
                     AND start < $6 AND start < beyond ORDER BY start DESC LIMIT 1
                 ) AS latest WHERE beyond > $5";
-            if about(sql, key, &run).texts(&self.database).await?.pop().is_some() {
+            if about(sql, key, &run).look_up(&self.database).await?.pop().is_some() {
                 return Ok(true);
             }
         }

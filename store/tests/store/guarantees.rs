@@ -2,8 +2,7 @@
 
 use downbeat_schemas::Moment;
 use downbeat_store::{Change, Database, JobRow, Record, Store, StoreError};
-use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{ConnectOptions, Connection, PgConnection, SqliteConnection};
+use sqlx::{Connection, PgConnection};
 
 use crate::databases::{Postgres, on_both};
 use crate::{note, notes};
@@ -29,22 +28,17 @@ fn job(ticket: &str) -> Change {
     })
 }
 
-async fn format(database: &mut SqliteConnection) -> i64 {
-    sqlx::query_scalar("PRAGMA user_version").fetch_one(database).await.unwrap()
-}
-
 #[tokio::test]
 async fn a_newer_format_is_refused_and_left_as_it_is() {
     let directory = tempfile::tempdir().unwrap();
     let place = Database::sqlite(directory.path()).unwrap();
     let store = open(&place, "first-id").await.unwrap();
-    let file = SqliteConnectOptions::new().filename(directory.path().join("downbeat.db"));
-    let mut database = file.connect().await.unwrap();
-    sqlx::raw_sql("PRAGMA user_version = 999").execute(&mut database).await.unwrap();
+    let database = rusqlite::Connection::open(Database::file_in(directory.path())).unwrap();
+    database.pragma_update(None, "user_version", 999).unwrap();
 
     let refusal = open(&place, "first-id").await.err();
     assert!(matches!(refusal, Some(StoreError::TooNew { found: 999, .. })), "{refusal:?}");
-    assert_eq!(format(&mut database).await, 999);
+    assert_eq!(database.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(999));
     store.commit(&[note("not deposed")]).await.unwrap();
 }
 
