@@ -254,10 +254,9 @@ fn a_task_has_its_own_copy_of_an_input_that_is_an_output() {
 #[test]
 fn a_task_gets_the_links_of_the_one_before_but_nothing_that_it_did() {
     let grid = Grid::of([Site::fork("north", 1)]);
-    shell(
-        &grid.user,
-        "mkdir a b run-1 run-2 run-3; echo in | tee run-1/in run-2/in run-3/in a/x b/y",
-    );
+    grid.user
+        .sh("mkdir a b run-1 run-2 run-3; echo in | tee run-1/in run-2/in run-3/in a/x b/y")
+        .exits(0);
     let command = "n=$DOWNBEAT_TASK; seen=$(find -L . -type f ! -name out ! -name made | sort); stat -c %y a > run-$n/made; \
                    echo $seen > run-$n/out; rm b; ln -s a b; mkdir stray; touch stray/file run-$n/stray";
     let job = grid.user.submit(json!({
