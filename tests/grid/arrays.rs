@@ -191,6 +191,28 @@ fn with_retries_the_tasks_of_a_silent_site_run_elsewhere() {
 }
 
 #[test]
+fn a_task_on_its_last_attempt_waits_for_its_silent_site() {
+    let mut grid = Grid::of([Site::fork("north", 2), Site::fork("south", 1)]);
+    grid.add_keys(BROKER, "silence = '1s'");
+    let (ran, gate, busy) = (grid.trace(), grid.gate(), grid.occupy(&grid.user, "south", 1));
+    let waits = format!("{}; [ $DOWNBEAT_SITE = south ] || {{ {}; }}", ran.note("x"), gate.wait());
+    let mark = tempfile::tempdir().unwrap();
+    let fails_once = format!("mkdir {}/tried && exit 1; {waits}", mark.path().display());
+    let array = json!({"command": fails_once, "site": "north", "array": "1-1", "retries": 1});
+    let array = grid.user.submit(array);
+    ran.reaches(1);
+    // Once this one has moved, the broker has given up on what it may.
+    let moving = grid.user.submit(json!({"command": waits, "retries": 1}));
+    ran.reaches(2);
+    grid.kill("north");
+    busy.open();
+    moving.succeeds();
+    gate.open();
+    grid.start("north");
+    assert_eq!(array.succeeds().array.unwrap().retried, 1);
+}
+
+#[test]
 fn a_tables_values_stay_text() {
     let grid = Grid::compass(1);
     let table = "\u{feff}Name;the value\r\na b;$(echo no)\r\n\r\n\"c;\"\"d\";`x` *\r\nlast;007\r\n";

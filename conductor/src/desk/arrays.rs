@@ -210,7 +210,14 @@ impl Desk {
                 let job = self.allocation(parent, allocation)?;
                 let part = job.members().first()?.live_part()?;
                 let placement = PlacementId { ticket: job.ticket.clone(), serial: part.serial };
+                let retries = self.jobs.get(parent)?.signed.description.retries;
+                let is_last_try = lease.attempt > retries && !lease.tasks.is_empty();
                 let (site, order) = (part.site.clone(), Order::Other(Instruction::Lease(lease)));
+                // Only their site can tell how these tasks end.
+                let job = &mut self.jobs.get_mut(&placement.ticket)?.record.job;
+                if is_last_try && std::mem::take(&mut job.is_expendable) {
+                    self.round.changed_jobs.insert(placement.ticket.clone());
+                }
                 self.round.actions.push(job::Action { site, placement, order });
             }
             Action::Withdraw { allocation } => {
