@@ -1,11 +1,15 @@
 //! Reading a conductor's side.
 
 use downbeat_schemas::{Blob, Envelope, JobId, Moment, Output, StepName, Stream, Subject, Ticket};
-use futures_util::TryStreamExt;
+use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
+use tokio::task::spawn_blocking;
 
+use crate::error::Failure;
 use crate::sql::query;
 use crate::{Store, StoreError, decode, decode_all, signed};
+
+const DECODED_TOGETHER: usize = 64;
 
 type Chunk = (i64, i64, i64, bool, Vec<u8>, Option<String>);
 
@@ -20,18 +24,29 @@ pub struct StoredOutput {
 
 impl Store {
     /// Hands over each unsettled job, or child, with its newest envelope, in no order.
-    pub async fn each_unsettled_job<T: DeserializeOwned>(
+    pub async fn each_unsettled_job<T: DeserializeOwned + Send + 'static>(
         &self,
         mut take: impl FnMut(T, Envelope) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let mut rows = query(
+        let rows = query(
             "SELECT record, envelope FROM jobs JOIN envelopes USING (ticket, revision) WHERE NOT settled
              UNION ALL
              SELECT record, envelope FROM children JOIN envelopes USING (ticket, revision) WHERE NOT settled",
         )
         .stream::<(String, String)>(&self.database);
-        while let Some((record, envelope)) = rows.try_next().await? {
-            take(decode(&record)?, Envelope::new(envelope))?;
+        // Reading, decoding and taking each have a thread, since a restart waits for them.
+        let read = |(record, envelope): (String, String)| {
+            Ok::<_, StoreError>((decode::<T>(&record)?, Envelope::new(envelope)))
+        };
+        let read_all = |batch: Vec<Result<_, Failure>>| {
+            spawn_blocking(move || Vec::from_iter(batch.into_iter().map(|row| read(row?))))
+        };
+        let mut batches = rows.chunks(DECODED_TOGETHER).map(read_all).buffered(2);
+        while let Some(batch) = batches.next().await {
+            for job in batch.map_err(|died| Failure::Io(died.into()))? {
+                let (record, envelope) = job?;
+                take(record, envelope)?;
+            }
         }
         Ok(())
     }

@@ -135,7 +135,7 @@ type Batches<T> = mpsc::Sender<Vec<T>>;
 fn from_thread<T: Send + 'static>(
     produce: impl FnOnce(&Batches<T>) -> Result<(), Failure> + Send + 'static,
 ) -> BoxStream<'static, Result<T, Failure>> {
-    let (sender, mut batches) = mpsc::channel(1);
+    let (sender, mut batches) = mpsc::channel(4);
     let producer = spawn_blocking(move || produce(&sender));
     // A thread that was never run, or that died, must not look like the last row.
     let ending = async { producer.await.map_err(std::io::Error::from)?.map(|()| vec![]) };

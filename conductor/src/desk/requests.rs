@@ -32,7 +32,7 @@ impl Desk {
             return Err(ApiError::Invalid("a new job has revision 1".into()));
         }
         self.check_quotas(&submission.owner)?;
-        let ticket = Ticket::from_random(random());
+        let ticket = timely_ticket();
         let (job, signed) =
             self.admit(&ticket, &submission.owner, &submission.groups, &submission.mandate)?;
         let (owner, description) = (&submission.owner, &submission.mandate.description);
@@ -229,4 +229,14 @@ impl Desk {
         self.round.envelopes.insert((ticket.clone(), revision), envelope.clone());
         self.round.changes.push(Change::JobEnvelope { ticket: ticket.clone(), revision, envelope });
     }
+}
+
+/// Those of one minute begin alike. They then lie together in each index, so that a commit writes
+/// no more pages to a large store than to a small one.
+fn timely_ticket() -> Ticket {
+    let (mut digits, minute) = (random::<16>(), Moment::now().secs() / 60);
+    for (digit, shift) in digits.iter_mut().zip([10, 5, 0]) {
+        *digit = (minute >> shift) as u8;
+    }
+    Ticket::from_random(digits)
 }
