@@ -9,8 +9,8 @@ const GOAL: Goal = Goal::RatioAtLeast(30.0);
 
 pub async fn run(options: &Options, report: &mut Report) -> Result {
     let peer_jobs = options.size(6 * CLIENTS, 4);
-    let (gram5, arc) = (gram5(peer_jobs).await?, arc(peer_jobs).await?);
     let (rounds, jobs) = (options.size(5, 1), options.size(500, 20));
+    let (gram5, arc) = (gram5(peer_jobs).await?, arc(peer_jobs, 2 * jobs).await?);
 
     let mut grid = Grid::new(options).await?;
     let user = grid.raise(["free", "busy"].map(|name| Site::fork(name, CLIENTS))).await?;
@@ -31,7 +31,7 @@ pub async fn run(options: &Options, report: &mut Report) -> Result {
     let row = report.row("Accepted, to wait for a busy site", UNIT, &accepted);
     row.beside("ARC", &[arc.accepted]).goal(GOAL);
     let accepted = user.acceptance_rate("free", 2 * jobs).await?;
-    report.row("Accepted, while the first run", UNIT, &[accepted]).beside("ARC", &[arc.accepted]);
+    report.row("Accepted, while the first run", UNIT, &[accepted]).beside("ARC", &[arc.flooded]);
     Ok(())
 }
 
@@ -43,12 +43,15 @@ async fn gram5(jobs: usize) -> Result<f64> {
 }
 
 struct Rates {
+    /// Of a few, which it takes before it has begun to run any.
     accepted: f64,
+    /// Of many.
+    flooded: f64,
     completed: f64,
 }
 
 /// It gets all its jobs at once, which is in its favour.
-async fn arc(jobs: usize) -> Result<Rates> {
+async fn arc(jobs: usize, many: usize) -> Result<Rates> {
     let sandbox = Sandbox::new()?;
     let arc = ArcCe::start(&sandbox).await?;
     // Opens the connections.
@@ -56,5 +59,6 @@ async fn arc(jobs: usize) -> Result<Rates> {
     arc.finish(CLIENTS).await?;
     let accepted = rate(jobs, async |_| arc.submit().await).await?;
     let rest = time(arc.finish(CLIENTS + jobs)).await? / 1e3;
-    Ok(Rates { accepted, completed: jobs as f64 / (jobs as f64 / accepted + rest) })
+    let flooded = rate(many, async |_| arc.submit().await).await?;
+    Ok(Rates { accepted, flooded, completed: jobs as f64 / (jobs as f64 / accepted + rest) })
 }
