@@ -28,6 +28,17 @@ impl Ceiling {
         }
     }
 
+    /// The same for what a server itself writes, and stops at the ceiling. If the disk is full all the
+    /// same, then something else has filled it. That may pass, and no job should fail for it.
+    pub fn of_records_at(directory: &Path, quota: Size, used: u64) -> Self {
+        match free_space(directory) {
+            Some((free, _)) if free >= LEAST_SHARE / TIMES_THE_FREE_SPACE => {
+                Self::with(free, quota, used)
+            }
+            _ => Self::Quota(quota),
+        }
+    }
+
     /// Whether so little is free there that a user may be over their share.
     pub fn is_low_at(directory: &Path) -> bool {
         free_space(directory).is_some_and(|(free, taken)| taken / TIMES_THE_FREE_SPACE > free)

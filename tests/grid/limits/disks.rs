@@ -62,6 +62,20 @@ fn as_root_endless_output_and_large_jobs_leave_room_on_a_small_disk() {
 
 #[test]
 #[ignore = "needs root"]
+fn as_root_a_disk_that_something_else_fills_costs_no_job_its_output() {
+    let (disk, grid, user, _) = with_small_broker();
+    let gate = grid.gate();
+    let job = user.submit(json!({"command": format!("{}; echo printed", gate.wait())}));
+    user.submit(json!({"command": "head -c 24M /dev/zero"})).succeeds();
+    // The store can still write, but by its share the user has far too much.
+    let (ballast, bytes) = (disk.0.join("ballast"), disk.free() - MIB / 2);
+    std::fs::write(&ballast, vec![0; bytes]).unwrap();
+    gate.open();
+    job.succeeds();
+}
+
+#[test]
+#[ignore = "needs root"]
 fn as_root_uploads_leave_room_on_a_small_disk() {
     let (disk, _grid, hog, other) = with_small_broker();
     hog.sh("head -c 80M /dev/urandom > large; echo small > small").exits(0);

@@ -174,6 +174,8 @@ impl Case<'_> {
             SITES.into_iter().any(|site| says(&[site]) && disk_was_full(site))
         } else if says(&["ended before the start", "vanished from the queue"]) {
             lost_its_agent || (says(&[WEST]) && struck(&[BatchLies, BatchForgets]))
+        } else if says(&["PBS gives no exit status"]) {
+            struck(&[BatchLies])
         } else if says(&["the agent was killed"]) {
             struck(&[Kill(Keeper), Kill(KeeperAndAgent)])
         } else {

@@ -45,10 +45,9 @@ impl AccountFiles {
     /// Unless all is safe elsewhere in the end, the scratch directory is spared the quota.
     pub(super) async fn gather(&self, warrant: &Warrant, succeeded: bool) -> FileResult<Gathered> {
         let gathered = self.take_outputs(warrant, succeeded).await;
-        if !matches!(gathered, Ok((_, true))) {
-            let directory = self.directory(&warrant.name);
-            let _ = spawn_blocking(move || scratch::spare(directory.path())).await;
-        }
+        let (directory, is_safe) =
+            (self.directory(&warrant.name), matches!(gathered, Ok((_, true))));
+        let _ = spawn_blocking(move || scratch::spare(directory.path(), !is_safe)).await;
         gathered.map(|(gathered, _)| gathered)
     }
 
@@ -110,6 +109,8 @@ impl AccountFiles {
                     return Ok(Some(Kept { tree, sizes: sizes.collect() }));
                 }
                 Err(later @ FileError::Retry(_)) => return Err(later),
+                // If not even the smallest fits, the disk is full, which may pass.
+                Err(later @ FileError::Full(_)) if wanted.len() == 1 => return Err(later),
                 Err(why) => {
                     let left_out = wanted.drain(..wanted.len().div_ceil(LEFT_OUT_AT_ONCE));
                     let fault =

@@ -87,9 +87,13 @@ pub(super) fn read(root: &Path, path: &FilePath, offset: u64, length: u64) -> Fi
     read().map_err(FileError::cannot("read", path.as_ref()))
 }
 
-/// Keeps a scratch directory for all of its time, whatever the quota.
-pub(super) fn spare(directory: &Path) {
-    if fs::read_dir(directory.join(SCRATCH_DIRECTORY)).is_ok_and(|mut it| it.next().is_some()) {
+/// Keeps a scratch directory for all of its time, whatever the quota; or no longer does.
+pub(super) fn spare(directory: &Path, is_needed: bool) {
+    if !is_needed {
+        let _ = fs::remove_dir(directory.join(SPARED));
+    } else if fs::read_dir(directory.join(SCRATCH_DIRECTORY))
+        .is_ok_and(|mut it| it.next().is_some())
+    {
         let _ = fs::create_dir(directory.join(SPARED));
     }
 }
