@@ -193,7 +193,7 @@ impl Cluster {
         });
         eventually("the jobs' processes are gone", || !self.has_processes());
         eventually("the job directories are gone", || {
-            self.run("find \"$JOBS\" -mindepth 2").is_empty()
+            self.run("find \"$JOBS\" -mindepth 2 || echo changing").is_empty()
         });
     }
 }
