@@ -231,8 +231,7 @@ impl Desk {
     }
 }
 
-/// Those of one minute begin alike. They then lie together in each index, so that a commit writes
-/// no more pages to a large store than to a small one.
+/// Those of one minute begin alike. They then lie together in the indexes of a large store.
 fn timely_ticket() -> Ticket {
     let (mut digits, minute) = (random::<16>(), Moment::now().secs() / 60);
     for (digit, shift) in digits.iter_mut().zip([10, 5, 0]) {
