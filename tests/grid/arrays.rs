@@ -7,6 +7,7 @@ use downbeat_identity::sign;
 use downbeat_schemas::array::{Allocation, Lease};
 use downbeat_schemas::link::{Instruction, Placement, Purpose, Report, Share};
 use downbeat_schemas::{Envelope, JobState, Moment, Outcome, Span};
+use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 
 use crate::harness::systems::SLURM;
@@ -49,6 +50,20 @@ fn a_few_long_tasks_spread_over_the_sites_within_their_limit() {
     assert!(array.running <= 3 && ran.lines().len() == 5, "{array:?}");
     gate.open();
     assert_eq!(job.succeeds().array.unwrap().allocations, 3);
+}
+
+#[test]
+fn an_array_takes_the_cores_that_a_job_just_before_it_has_left() {
+    let grid = Grid::of([Site::fork("north", 4)]);
+    let (site, gate) = (grid["north"].pid.unwrap(), grid.gate());
+    // So all four cores still look free when the array comes.
+    kill(site, Signal::SIGSTOP).unwrap();
+    let before = grid.user.submit(json!({"command": gate.wait()}));
+    let array = grid.user.submit(json!({"command": "true", "array": "1-20"}));
+    kill(site, Signal::SIGCONT).unwrap();
+    array.succeeds();
+    gate.open();
+    before.succeeds();
 }
 
 #[test]

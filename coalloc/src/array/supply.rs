@@ -6,7 +6,7 @@ use downbeat_schemas::array::Array;
 use downbeat_schemas::{Moment, SiteName, Span};
 use serde::{Deserialize, Serialize};
 
-use super::{Allocated, ByAttempt, Fault, Sweep};
+use super::{Action, Allocated, ByAttempt, Fault, Sweep};
 
 /// An allocation that has queued this long is not counted on, and other sites are asked too.
 const STALLED: Span = Span::from_secs(30);
@@ -50,13 +50,34 @@ pub(super) struct Standing {
 impl Allocated {
     /// The slots that are yet to ask for their first tasks.
     fn coming(&self, now: Moment) -> u32 {
-        let is_stalled = self.nodes.is_empty() && now - self.asked >= STALLED;
         let arrived = self.nodes.values().map(|node| node.slots).fold(0, u32::saturating_add);
-        if is_stalled || self.is_withdrawn { 0 } else { self.request.slots.saturating_sub(arrived) }
+        let is_counted_on = !self.is_stalled(now) && !self.is_withdrawn;
+        if is_counted_on { self.request.slots.saturating_sub(arrived) } else { 0 }
+    }
+
+    fn is_stalled(&self, now: Moment) -> bool {
+        self.nodes.is_empty() && now - self.asked >= STALLED
+    }
+
+    /// A smaller one could start at once.
+    fn is_too_large_for(&self, offer: &Offer) -> bool {
+        self.request.site == offer.site && (1..self.request.slots).contains(&offer.free)
     }
 }
 
 impl Sweep {
+    /// Makes way for smaller allocations where other jobs have come first to some of the cores.
+    /// The `unplaced` ones are in no site's queue, and so have no place to lose.
+    pub fn withdraw_oversized(&mut self, unplaced: &[u32], offers: &[Offer]) -> Vec<Action> {
+        let withdraw = |(&allocation, allocated): (&u32, &mut Allocated)| {
+            let is_oversized = unplaced.contains(&allocation)
+                && offers.iter().any(|offer| allocated.is_too_large_for(offer));
+            (is_oversized && !std::mem::replace(&mut allocated.is_withdrawn, true))
+                .then_some(Action::Withdraw { allocation })
+        };
+        self.allocations.iter_mut().filter_map(withdraw).collect()
+    }
+
     /// The allocations to add, where each task may take `walltime`. Call it after `lend`.
     pub fn wanted(&self, offers: &[Offer], walltime: Span, now: Moment) -> Vec<Request> {
         let coming =
@@ -67,7 +88,8 @@ impl Sweep {
         // Sites with free cores come first. Within each kind, all get the same, or all they can take.
         for has_free in [true, false] {
             let alike = offers.iter().filter(|offer| (offer.free > 0) == has_free);
-            let mut bounds: Vec<_> = alike.filter_map(|it| Some((self.bound(it)?, it))).collect();
+            let mut bounds: Vec<_> =
+                alike.filter_map(|it| Some((self.bound(it, now)?, it))).collect();
             bounds.sort_by_key(|(bound, _)| *bound);
             for ((bound, offer), left) in bounds.iter().zip((1..=bounds.len() as u32).rev()) {
                 let slots = (lacking / left).min(*bound);
@@ -88,11 +110,14 @@ impl Sweep {
     }
 
     /// The largest allocation to add at a site, if any.
-    fn bound(&self, offer: &Offer) -> Option<u32> {
-        let there: Vec<_> =
+    fn bound(&self, offer: &Offer, now: Moment) -> Option<u32> {
+        let mut there: Vec<_> =
             self.allocations.values().filter(|it| it.request.site == offer.site).collect();
+        let has_enough = there.len() >= PER_SITE;
+        // One that waits for more cores than are free keeps its place, and a smaller one joins it.
+        there.retain(|it| !(it.is_stalled(now) && it.is_too_large_for(offer)));
         let is_queued = there.iter().any(|it| it.nodes.is_empty());
-        if is_queued || there.len() >= PER_SITE || self.barring(&offer.site).is_some() {
+        if is_queued || has_enough || self.barring(&offer.site).is_some() {
             return None;
         }
         let ours = there.iter().map(|it| it.request.slots).fold(0, u32::saturating_add);

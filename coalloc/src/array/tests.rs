@@ -63,6 +63,31 @@ fn a_stalled_allocation_is_stood_in_for_and_then_withdrawn() {
 }
 
 #[test]
+fn an_allocation_that_others_came_before_is_asked_for_again_as_what_is_left() {
+    let (mut sweep, _) = sweep("1-100", 0, false);
+    assert_eq!(open_all(&mut sweep, &[offer("a", 4)], NOW), [("a".into(), 4)]);
+    for kept in [offer("a", 0), offer("a", 4), offer("b", 2)] {
+        assert_eq!(sweep.withdraw_oversized(&[1], &[kept]), []);
+    }
+    let offers = [offer("a", 2)];
+    assert_eq!(sweep.withdraw_oversized(&[], &offers), []);
+    assert_eq!(sweep.withdraw_oversized(&[1], &offers), [Action::Withdraw { allocation: 1 }]);
+    assert_eq!(sweep.withdraw_oversized(&[1], &offers), []);
+    assert_eq!(sweep.close(1, Some(Fault::new("cancelled")), false), []);
+    assert_eq!(open_all(&mut sweep, &offers, NOW), [("a".into(), 2)]);
+}
+
+#[test]
+fn one_that_stalls_in_a_queue_beside_free_cores_is_joined_by_a_smaller_one() {
+    let (mut sweep, _) = sweep("1-100", 0, false);
+    assert_eq!(open_all(&mut sweep, &[offer("a", 8)], NOW), [("a".into(), 8)]);
+    let offers = [offer("a", 2)];
+    assert_eq!(open_all(&mut sweep, &offers, NOW), []);
+    assert_eq!(open_all(&mut sweep, &offers, NOW + MINUTE), [("a".into(), 2)]);
+    assert_eq!(open_all(&mut sweep, &offers, NOW + MINUTE * 2), []);
+}
+
+#[test]
 fn a_site_that_refuses_is_asked_for_less_and_then_left_alone() {
     let (mut sweep, _) = sweep("1-100", 0, false);
     let mut asked = vec![];

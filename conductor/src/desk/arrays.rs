@@ -59,16 +59,20 @@ impl Desk {
 
     /// The numbers of those that run where a drain would now keep them out.
     fn drained_allocations(&self, parent: &Ticket) -> Vec<u32> {
-        let family = self.jobs.get(parent).and_then(|entry| entry.family.as_ref());
-        let if_drained = |child: &Ticket| {
-            let entry = self.jobs.get(child)?;
+        let is_shut_out = |entry: &Entry| {
             let (case, member) = (entry.case(), entry.record.job.members().first()?);
             let (site, subjob) = (&member.live_part()?.site, case.description().subjobs.first()?);
             self.sites.get(site)?.drains().next()?;
-            let is_shut_out = is_closed(case, subjob, member.count, site, &self.sites) == Ok(true);
-            is_shut_out.then_some(entry.record.kin.as_ref()?.number)
+            is_closed(case, subjob, member.count, site, &self.sites).ok()
         };
-        family.into_iter().flat_map(|it| &it.children).filter_map(if_drained).collect()
+        self.numbers_of(parent, |child| is_shut_out(child) == Some(true))
+    }
+
+    fn numbers_of(&self, parent: &Ticket, which: impl Fn(&Entry) -> bool) -> Vec<u32> {
+        let family = self.jobs.get(parent).and_then(|entry| entry.family.as_ref());
+        let children = family.into_iter().flat_map(|it| &it.children);
+        let chosen = children.filter_map(|child| self.jobs.get(child)).filter(|it| which(it));
+        chosen.filter_map(|entry| Some(entry.record.kin.as_ref()?.number)).collect()
     }
 
     pub(super) fn take_tally(&mut self, child: &Ticket, tally: &Tally) -> Option<()> {
@@ -143,6 +147,9 @@ impl Desk {
         let sweep = entry.record.sweep.as_ref().filter(|it| it.has_pending_tasks())?;
         let prospects = Prospects::of(entry.case(), sweep, &self.sites);
         let requests = sweep.wanted(&prospects.offers, entry.case().limit(), Moment::now());
+        let unplaced = self.numbers_of(parent, |child| child.record.job.wants_placing());
+        let withdrawals = self.array(parent)?.0.withdraw_oversized(&unplaced, &prospects.offers);
+        self.carry_out(parent, withdrawals);
         let refusals = requests.into_iter().filter_map(|it| self.allocate(parent, it).err());
         let refusal = refusals.last();
         let (sweep, ..) = self.array(parent).filter(|(sweep, ..)| !sweep.has_allocations())?;
