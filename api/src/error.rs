@@ -1,8 +1,11 @@
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use downbeat_identity::{BadToken, Rejection};
 use hyper::StatusCode;
-use hyper::header::CONTENT_TYPE;
+use hyper::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -89,4 +92,33 @@ impl From<BadToken> for ApiError {
     fn from(why: BadToken) -> Self {
         Self::Untrusted(why.to_string())
     }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let mut response = problem(self.status(), self.to_string());
+        if matches!(self, Self::Retry(_) | Self::Throttled(_)) {
+            response.headers_mut().insert(RETRY_AFTER, 1.into());
+        }
+        if matches!(self, Self::Untrusted(_)) {
+            let challenge = HeaderValue::from_static("Bearer");
+            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+        }
+        response
+    }
+}
+
+/// Why a server cannot begin to listen.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Credential(#[from] downbeat_identity::CredentialError),
+    #[error("in `[tokens]`: {0}")]
+    Tokens(String),
+    #[error("the host credential is unfit for TLS: {0}")]
+    Tls(#[from] openssl::error::ErrorStack),
+    #[error("cannot listen on {address}: {error}")]
+    Listen { address: SocketAddr, error: std::io::Error },
+    #[error("cannot listen on {}: {error}", path.display())]
+    Socket { path: PathBuf, error: std::io::Error },
 }

@@ -16,13 +16,14 @@ mod secrets;
 mod server;
 mod sounding;
 mod tokens;
+mod traffic;
 mod tunnel;
 mod url;
 
 pub use addresses::Addresses;
 pub use client::{Client, Updates};
 pub use dial::{connect_agent, connect_site, ferry_to_site, tunnel_to_gatekeeper, tunnel_to_site};
-pub use error::ApiError;
+pub use error::{ApiError, StartError};
 pub use files::{
     ByteRange, ByteStream, FileApi, FileBody, FileChoice, FileInfo, FileQuery, Origin, PartOutputs,
 };
@@ -35,16 +36,15 @@ pub use protocol::{Stamped, check_protocol};
 pub use reload::{ConfigFile, Reloadable, Reloaded, locate};
 pub use secrets::without_passwords;
 pub use server::{
-    AgentListener, FerryHost, Guest, HostCredential, Hosts, HttpSettings, Identity, LinkHost,
-    Server, StartError, TunnelHost, descriptor_limit, require_scope, upload_stream,
+    AgentListener, Bay, Dialler, FerryHost, Guest, HostCredential, Hosts, HttpSettings, Identity,
+    Invitation, LinkHost, Pages, Parking, Planner, PortalLink, Rates, Recheck, Server, SideDoor,
+    TunnelHost, Unencrypted, Visit, descriptor_limit, monitor_standby, require_scope,
+    serve_monitor, upload_stream,
 };
-pub use server::{Bay, Dialler, Parking};
-pub use server::{Busy, Traffic, monitor_standby, serve_monitor};
-pub use server::{Invitation, Pages, PortalLink, Rates, Recheck, Unencrypted};
-pub use server::{Planner, SideDoor, Visit};
 pub use sounding::{Sounding, sound};
 pub use tokens::{
     DeviceGrant, Issuer, Login, Metadata, Provider, TokenRequest, TokenSettings, Tokens,
 };
+pub use traffic::{Busy, Traffic};
 pub use tunnel::{Duplex, Tunnel};
 pub use url::{BadUrl, GATEKEEPER_PORT, ServerUrl};

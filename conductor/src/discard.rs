@@ -4,7 +4,7 @@ use downbeat_api::ApiError;
 use downbeat_schemas::{Blob, Output, Stream};
 use downbeat_store::{Change, Forget, StoreError, StoredOutput};
 
-use crate::desk::JobRecord;
+use crate::record::JobRecord;
 use crate::{Conductor, forget_in_batches, unavailable};
 
 /// It bounds how long one commit keeps the server's other writes waiting.

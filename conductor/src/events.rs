@@ -9,7 +9,7 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use crate::desk::JobRecord;
+use crate::record::JobRecord;
 use crate::{Conductor, unavailable};
 
 /// Changes that come faster than this are read together, so followers cost little under load.

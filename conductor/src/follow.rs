@@ -8,20 +8,13 @@ use downbeat_store::{Store, StoredOutput, weigh_output};
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 
-use crate::desk::{Input, JobRecord};
+use crate::desk::Input;
+use crate::record::{JobRecord, Snapshot};
 use crate::{Conductor, unavailable};
 
 /// What is kept for a follower that is slow to read: four of the largest chunks.
 const PAGE: u64 = 260 << 10;
 const MOST_CHUNKS: u32 = 64;
-
-/// A job as last committed.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Snapshot {
-    pub status: JobStatus,
-    /// Chunks of output stored so far.
-    pub printed: u64,
-}
 
 struct Follower {
     store: Store,

@@ -11,7 +11,8 @@ use downbeat_schemas::usage::{UsageQuery, UsageRecord, UsageRow};
 use downbeat_schemas::{Control, Envelope, JobState, JobStatus, Moment, SiteStatus};
 use downbeat_store::{Search, Tag};
 
-use crate::desk::{Input, JobRecord, Submission};
+use crate::desk::{Input, Submission};
+use crate::record::JobRecord;
 use crate::{Conductor, unavailable};
 
 #[async_trait]

@@ -4,12 +4,12 @@
 //! A broker is a conductor with many sites. A gatekeeper has one too, linked to its own site, for
 //! the jobs that users hand to it directly. They differ only in their [`Dispatcher`].
 
+mod admin_api;
 mod allocations;
 mod attesting;
 mod case;
 mod desk;
 mod discard;
-mod dispatch;
 mod events;
 mod files;
 mod follow;
@@ -19,6 +19,7 @@ mod mail;
 pub mod matching;
 mod oversight;
 mod quota;
+mod record;
 mod signed;
 mod site_link;
 mod sites;
@@ -29,9 +30,8 @@ mod workflow;
 use std::sync::Arc;
 
 pub use case::Case;
-pub use desk::Scene;
+pub use desk::{Booking, Dispatcher, Scene};
 use desk::{Desk, Input};
-pub use dispatch::{Booking, Dispatcher};
 use downbeat_api::{ApiError, HostCredential};
 use downbeat_identity::{Peer, Trust};
 use downbeat_schemas::{SiteName, SiteView, Span, Subject};

@@ -59,7 +59,7 @@ impl Ceiling {
 }
 
 /// The bytes that are free, and those that are not. Some file systems do not say.
-fn free_space(directory: &Path) -> Option<(u64, u64)> {
+pub fn free_space(directory: &Path) -> Option<(u64, u64)> {
     let mut existing = directory.ancestors().chain([Path::new(".")]);
     let disk = existing.find_map(|it| statvfs(it).ok()).filter(|it| it.blocks() > 0)?;
     let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());

@@ -38,11 +38,3 @@ impl FileError {
         Self::Refused(why.to_string())
     }
 }
-
-/// Disks and digests take their time on a thread of their own.
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> FileResult<T> + Send + 'static,
-) -> FileResult<T> {
-    let done = tokio::task::spawn_blocking(work).await;
-    done.unwrap_or_else(|error| Err(FileError::Retry(error.to_string())))
-}

@@ -21,12 +21,13 @@ mod piece;
 mod shelf;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod unpack;
 pub mod web;
 
 pub use buffer::{Buffer, read_piece};
-pub use ceiling::Ceiling;
-pub use error::{FileError, FileResult, blocking};
+pub use ceiling::{Ceiling, free_space};
+pub use error::{FileError, FileResult};
 pub use ferry::{Answerer, Ferry, from_json, to_json};
 pub use find::{
     Found, Kind, Pattern, Survey, Unfit, at_site, find, find_local, resolve_inside, survey,
@@ -36,4 +37,5 @@ pub use medium::{BucketConfig, FileStore};
 pub use pack::{pack, pack_stream};
 pub use piece::{Piece, Sink, Source, WINDOW};
 pub use shelf::{Shelf, ShelfRules, Shelves, sweep_times};
+pub use threads::blocking;
 pub use unpack::{make_way, unpack};

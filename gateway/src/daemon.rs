@@ -1,9 +1,8 @@
 //! Puts a gatekeeper together, and runs it.
 
 use std::fs::{DirBuilder, File, TryLockError};
-use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,17 +13,18 @@ use downbeat_api::{
 use downbeat_conductor::{
     Conductor, Configured, Holdings, Oversight, PostOffice, Settings, Signals,
 };
-use downbeat_identity::{Credential, random, subject_matches};
+use downbeat_identity::{Credential, CredentialError, random, subject_matches};
 use downbeat_schemas::agent::Contact;
 use downbeat_schemas::{Span, Subject, Ticket, limits};
 use downbeat_store::Store;
 
 use crate::admission::Gate;
+use crate::config::own_url;
 use crate::direct::Direct;
 use crate::error::cannot;
 use crate::files::Porter;
 use crate::gram::Door;
-use crate::privilege::LauncherLine;
+use crate::privilege::{Account, LauncherLine};
 use crate::relay::Relay;
 use crate::reload::Rules;
 use crate::site::{Backlog, Site, SiteHandle, Surroundings};
@@ -41,6 +41,23 @@ pub struct Gatekeeper {
     launcher: Option<Arc<LauncherLine>>,
 }
 
+/// The first step of the daemon that a [`Launcher`](crate::Launcher) starts: it gives up root for good. The
+/// launcher reads the host's key for it. Call it before starting any thread.
+pub fn become_daemon(live: LiveConfig) -> Result<Gatekeeper, StartError> {
+    let config = live.current();
+    Account::for_daemon(config.multi_user()?)?.assume()?;
+    let launcher = Arc::new(LauncherLine::from_stdin()?);
+    let line = launcher.clone();
+    let reader = move |_: &Path, key: &Path| {
+        let pem = line.request_credential();
+        Credential::from_pem(
+            &pem.map_err(|reason| CredentialError::Read { path: key.into(), reason })?,
+        )
+    };
+    let host = HostCredential::read_by(&config.certificate, &config.key, Box::new(reader))?;
+    Ok(Gatekeeper::new(live, host, Some(launcher)))
+}
+
 impl Gatekeeper {
     /// Runs every job as this process's own account.
     pub fn personal(file: ConfigFile<Config>) -> Result<Self, StartError> {
@@ -49,11 +66,7 @@ impl Gatekeeper {
         Ok(Self::new(LiveConfig::own(file), host, None))
     }
 
-    pub(crate) fn new(
-        live: LiveConfig,
-        host: HostCredential,
-        launcher: Option<Arc<LauncherLine>>,
-    ) -> Self {
+    fn new(live: LiveConfig, host: HostCredential, launcher: Option<Arc<LauncherLine>>) -> Self {
         Self { live: Arc::new(live), host: Arc::new(host), launcher }
     }
 
@@ -76,7 +89,7 @@ impl Gatekeeper {
         }
         let mut server = server.with_tokens(Tokens::open(&config.tokens, &config.state)?);
         let address = server.address().map_err(cannot("find the listening port"))?;
-        let socket = agents_socket(&config)?;
+        let socket = config.agents_socket()?;
         let agents = server.bind_socket(&socket)?;
         let store = Store::open(&config.state.join("store"), Ticket::from_random(random())).await?;
 
@@ -197,38 +210,6 @@ async fn lock_state(state: &Path) -> Result<File, StartError> {
             Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(20)).await,
         }
     }
-}
-
-impl Config {
-    /// Where other gatekeepers are told to reach it. They take only a name that `host` has.
-    pub fn public_url(
-        &self,
-        listening: SocketAddr,
-        host: &Credential,
-    ) -> Result<ServerUrl, StartError> {
-        let (mut url, names) = (own_url(listening)?, host.host_names());
-        let may_cover = |name: &String| name.contains('*') || name.eq_ignore_ascii_case(&url.host);
-        if !names.iter().any(may_cover) {
-            url.host = names.into_iter().next().unwrap_or(url.host);
-        }
-        Ok(self.url.clone().unwrap_or(url))
-    }
-}
-
-pub(crate) fn own_url(listening: SocketAddr) -> Result<ServerUrl, StartError> {
-    let host = match listening.ip().is_unspecified() {
-        true => nix::unistd::gethostname()
-            .map_err(cannot("find this host's name"))?
-            .to_string_lossy()
-            .into(),
-        false => listening.ip().to_string(),
-    };
-    Ok(ServerUrl { host, port: listening.port() })
-}
-
-pub(crate) fn agents_socket(config: &Config) -> Result<PathBuf, StartError> {
-    std::path::absolute(config.state.join("agents.socket"))
-        .map_err(cannot("find the state directory"))
 }
 
 /// How agents are to reach us.

@@ -7,10 +7,10 @@ use downbeat_identity::{Gridmap, Mapping, Pools, key_digest};
 use downbeat_schemas::Subject;
 use downbeat_schemas::agent::Contact;
 
-use crate::accounts::Accounts;
-use crate::daemon::{agents_socket, own_url};
+use crate::admission::Accounts;
+use crate::config::own_url;
 use crate::error::cannot;
-use crate::privilege::{only_root_can_change, rules, trusted_paths};
+use crate::privilege::{only_root_can_change, trusted_paths};
 use crate::{Account, Config, StartError, agent_key};
 
 impl Config {
@@ -20,7 +20,7 @@ impl Config {
             self.check(),
             site.map_or(Ok(()), |site| self.check_brokers(site)),
             site.map_or(Ok(()), |site| self.all_attesters(site).map(drop)),
-            rules(self).map_or(Ok(()), |rules| Accounts::open(rules).map(drop)),
+            self.multi_user().map_or(Ok(()), |rules| Accounts::open(rules).map(drop)),
             self.open_batch().map(drop),
         ];
         verdicts.into_iter().filter_map(Result::err).collect()
@@ -28,26 +28,26 @@ impl Config {
 
     /// What a launcher would refuse to trust. `source` is this configuration's file.
     pub fn exposures(&self, source: &Path, program: &Path) -> Vec<StartError> {
-        let Ok(rules) = rules(self) else { return vec![] };
+        let Ok(rules) = self.multi_user() else { return vec![] };
         let mut paths = trusted_paths(self, rules, source, program);
         paths.extend(self.state.parent().map(Into::into));
         paths.iter().filter_map(|path| only_root_can_change(path).err()).collect()
     }
 
     pub fn daemon_account(&self) -> Result<Account, StartError> {
-        Account::for_daemon(rules(self)?)
+        Account::for_daemon(self.multi_user()?)
     }
 
     /// The error says why no job would run as `name`. It needs root.
     pub fn job_account(&self, name: &str) -> Result<Account, String> {
-        let account = Account::for_jobs(name, rules(self).map_err(|why| why.to_string())?)?;
+        let account = Account::for_jobs(name, self.multi_user().map_err(|why| why.to_string())?)?;
         account.check_unlocked_as_root().map(|()| account)
     }
 
     /// The accounts that the grid-mapfile leads to, or why a pool has none. `None` without the
     /// file.
     pub fn mapped_accounts(&self) -> Option<Vec<Result<String, String>>> {
-        let rules = rules(self).ok()?;
+        let rules = self.multi_user().ok()?;
         let accounts = |mapping| match mapping {
             Mapping::Account(name) => vec![Ok(name)],
             Mapping::Pool(pool) => match Pools::at(&rules.gridmapdir).accounts(&pool) {
@@ -68,7 +68,7 @@ impl Config {
         let url = self.node_contact.clone().map_or_else(|| own_url(self.listen), Ok);
         let ServerUrl { host, port } = url?;
         if self.is_local() {
-            return Ok(Contact::Socket { path: agents_socket(self)?, address: host });
+            return Ok(Contact::Socket { path: self.agents_socket()?, address: host });
         }
         let digest = agent_key::load(&self.state)?.chain().first().map(|leaf| key_digest(leaf));
         let digest = digest.transpose().map_err(cannot("read the agents' key"))?;

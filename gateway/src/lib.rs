@@ -5,11 +5,8 @@
 //! The [`relay`] joins a job's parts through their declared ports, and [`gram`] is the door for
 //! Globus clients.
 
-mod accounts;
 mod admission;
 mod agent_key;
-mod attesters;
-mod commands;
 mod config;
 mod daemon;
 mod dialling;
@@ -18,8 +15,9 @@ mod disk;
 mod error;
 mod files;
 mod gram;
+mod gram_wire;
 mod inspection;
-mod map_program;
+mod live_config;
 mod privilege;
 mod relay;
 mod reload;
@@ -27,8 +25,8 @@ mod site;
 mod worker;
 
 pub use config::Config;
-pub use daemon::Gatekeeper;
+pub use daemon::{Gatekeeper, become_daemon};
 pub use error::StartError;
-pub use privilege::{Account, Launcher, Programs, become_daemon, only_root_can_change};
-pub use reload::LiveConfig;
+pub use live_config::LiveConfig;
+pub use privilege::{Account, Launcher, Programs, only_root_can_change};
 pub use worker::{make_private, serve_account};

@@ -1,17 +1,15 @@
 //! What a running gatekeeper takes from its configuration file anew.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use downbeat_api::{ConfigFile, Reloadable, Reloaded};
+use downbeat_api::{Reloadable, Reloaded};
 use downbeat_conductor::{Configured, Terms};
 use downbeat_identity::Credential;
 use downbeat_schemas::Subject;
-use tokio::sync::watch;
 
 use crate::admission::Gate;
-use crate::privilege::{Bulletin, LauncherLine};
-use crate::{Config, StartError};
+use crate::privilege::LauncherLine;
+use crate::{Config, LiveConfig};
 
 impl Reloadable for Config {
     const LIVE: &[&str] = &[
@@ -35,40 +33,6 @@ impl Reloadable for Config {
     fn vet(&self) -> Result<(), String> {
         let host = Credential::load(&self.certificate, &self.key).map_err(|why| why.to_string())?;
         Gate::open(self, host.subject().clone()).map(drop).map_err(|why| why.to_string())
-    }
-}
-
-/// The configuration in force, in one of a gatekeeper's processes.
-pub struct LiveConfig {
-    file: ConfigFile<Config>,
-    /// Where a launcher says what is in force. A personal gatekeeper reads the file itself.
-    bulletin: Option<Bulletin>,
-}
-
-impl LiveConfig {
-    pub(crate) fn own(file: ConfigFile<Config>) -> Self {
-        Self { file, bulletin: None }
-    }
-
-    /// For a process that a launcher has started. `path` is the launcher's file.
-    pub fn inherited(path: &Path) -> Result<Self, StartError> {
-        let bulletin = Bulletin::from_stdout()?;
-        let file = ConfigFile::new(path, &bulletin.news().unwrap_or_default());
-        let file = file.map_err(|why| StartError::Config(why.message().into()))?;
-        Ok(Self { file, bulletin: Some(bulletin) })
-    }
-
-    pub(crate) fn current(&self) -> Arc<Config> {
-        if let Some(text) = self.bulletin.as_ref().and_then(Bulletin::news)
-            && let Err(error) = self.file.adopt(&text)
-        {
-            tracing::error!(error = error.message(), "cannot follow the launcher's configuration");
-        }
-        self.file.current()
-    }
-
-    pub(crate) fn watch(&self) -> watch::Receiver<Arc<Config>> {
-        self.file.watch()
     }
 }
 

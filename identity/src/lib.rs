@@ -13,6 +13,7 @@ mod digest;
 mod envelope;
 mod expiry;
 mod groups;
+mod host;
 mod jws;
 mod keys;
 mod lists;

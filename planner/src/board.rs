@@ -6,10 +6,11 @@ use downbeat_schemas::{Moment, Span};
 use smallvec::smallvec;
 
 use crate::choices::Choice;
+use crate::index::SiteIndex;
 use crate::profile::Profile;
-use crate::record::{PartRecord, Record, Seat, SiteIndex, Slot};
-use crate::report::Verdict;
+use crate::record::{PartRecord, Record, Seat, Slot};
 use crate::site::{Basis, Site, Sites};
+use crate::verdict::Verdict;
 
 /// A wait counts this many times its length, since a later start is also a less certain one.
 const WAIT_WEIGHT: u32 = 2;
@@ -221,7 +222,7 @@ impl Board {
         let (site, profile) = (&sites[choice.site], self.profile(sites, choice.site));
         // A site of unknown size may be larger than we think.
         let width = part.width.min(site.size());
-        let length = site.length(job, choice, self.basis);
+        let length = job.length_at(site, choice, self.basis);
         let start = match at {
             Some(at) => profile.fits(at, width, length).then_some(at)?,
             None => profile.earliest(self.now, width, length)?,

@@ -8,11 +8,9 @@ use downbeat_schemas::{Interner, Span};
 use smallvec::SmallVec;
 
 use crate::Candidate;
-use crate::record::SiteIndex;
-use crate::site::{SiteSet, Sites};
+use crate::index::SiteIndex;
+use crate::site::{FEW, SiteSet, Sites};
 
-/// Up to this many are all tried. Of more, only a shortlist is.
-pub const FEW: usize = 32;
 /// How many sites a shortlist takes on each of its grounds.
 const PICKS: usize = 8;
 /// About the length of a shortlist.

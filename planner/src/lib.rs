@@ -26,6 +26,8 @@
 mod board;
 mod choices;
 mod config;
+mod history;
+mod index;
 mod job;
 mod learn;
 mod line;
@@ -37,18 +39,19 @@ mod record;
 mod report;
 mod site;
 mod state;
+mod verdict;
 mod view;
 pub mod workflow;
 
 pub use config::{BadConfig, Config, FairShare, Limits, Policy, Queue, UnknownPolicy};
 pub use downbeat_schemas::Forecast;
-pub use job::{Adopted, Candidate, Finish, Job, Part, Refusal, Rejection};
-pub use learn::History;
-pub use planner::{Move, Placement, Planner, Step};
-pub use report::{Booked, Explanation, PartExplanation, Probe, Reason, Stage, Verdict};
-pub use view::{Load, LocalJob, Reserved, View};
-
 use downbeat_schemas::Span;
+pub use history::History;
+pub use job::{Adopted, Candidate, Finish, Job, Part, Refusal, Rejection};
+pub use planner::{Move, Placement, Planner, Step};
+pub use report::{Booked, Explanation, PartExplanation, Probe, Reason, Stage};
+pub use verdict::Verdict;
+pub use view::{Load, LocalJob, Reserved, View};
 
 /// Saturates, as all arithmetic on time does.
 fn seconds(secs: f64) -> Span {

@@ -6,8 +6,9 @@ use std::iter::Peekable;
 use std::ops::Bound::{Excluded, Unbounded};
 
 use crate::Policy;
+use crate::index::{JobIndex, UserIndex};
 use crate::queues::Account;
-use crate::record::{JobIndex, Rank, Record, UserIndex};
+use crate::record::{Rank, Record};
 use crate::site::{Openings, SiteSet};
 
 /// Skipping pays only where classes have more jobs than this, on average.

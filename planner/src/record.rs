@@ -5,16 +5,17 @@ use std::sync::Arc;
 use downbeat_schemas::{Moment, Span};
 use smallvec::SmallVec;
 
-use crate::Policy;
-use crate::choices::{Choice, Choices, FEW, SHORTLIST};
+use crate::choices::{Choice, Choices, SHORTLIST};
+use crate::index::SiteIndex;
 use crate::learn::{Estimate, Evidence, Omens, Shape};
 use crate::queues::Account;
-use crate::report::Verdict;
-use crate::site::SiteSet;
+use crate::site::{Basis, FEW, Site, SiteSet};
+use crate::verdict::Verdict;
+use crate::{Policy, seconds};
 
-pub type JobIndex = usize;
-pub type SiteIndex = usize;
-pub type UserIndex = usize;
+/// A waiting job is planned as this part of its mean run time. Most jobs are shorter than the mean,
+/// and a gap left empty costs more than a small overrun.
+const OPTIMISM: f64 = 0.75;
 
 /// A place in line: the submit time, earlier by what priority is worth, then the order of arrival.
 pub type Rank = (Moment, u64);
@@ -115,6 +116,18 @@ impl Record {
     pub fn effort(&self) -> usize {
         let all = self.parts.iter().map(|part| part.choices.len());
         if self.has_shortlist() { SHORTLIST } else { all.sum() }
+    }
+
+    /// How long to book cores for. Other schedulers go by limits, so at their sites we do too.
+    pub fn length_at(&self, site: &Site, choice: &Choice, basis: Basis) -> Span {
+        let limit = self.shape.limit;
+        let predicts = site.predicts(basis);
+        choice.delay
+            + if predicts {
+                site.run_time(seconds(self.estimate.run.secs_f64() * OPTIMISM), limit)
+            } else {
+                limit
+            }
     }
 
     /// Predicted core-seconds.

@@ -7,9 +7,10 @@ use slab::Slab;
 
 use crate::board::{Board, fits_when_empty};
 use crate::choices::Library;
+use crate::index::{JobIndex, SiteIndex};
 use crate::learn::{Forecaster, Predictor, Shape};
 use crate::queues::{self, Ledger, Shares};
-use crate::record::{JobIndex, PartRecord, Phase, Record, SiteIndex};
+use crate::record::{PartRecord, Phase, Record};
 use crate::site::{Basis, Hold, Sites};
 use crate::{Adopted, Config, Finish, Job, Part, Queue, Rejection, seconds};
 

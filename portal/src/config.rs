@@ -1,12 +1,9 @@
 //! The `[portal]` table of both servers. `docs/portal.md` describes each key.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use downbeat_api::{HostCredential, ServerUrl, StartError, Tokens};
+use downbeat_api::{HostCredential, ServerUrl, StartError};
 use serde::Deserialize;
-
-use crate::sign_in::Provider;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -45,14 +42,6 @@ pub enum BadConfig {
     Secret { path: PathBuf, error: std::io::Error },
     #[error("in `[portal.web]`: {0}")]
     Web(#[from] StartError),
-}
-
-impl Config {
-    /// Finds what would keep a server from starting with it.
-    pub fn check(&self, tokens: Arc<Tokens>) -> Result<(), BadConfig> {
-        self.openid.as_ref().map(|it| Provider::new(it, tokens)).transpose()?;
-        self.web.as_ref().map(Web::load).transpose().map(drop)
-    }
 }
 
 impl Web {

@@ -50,3 +50,11 @@ pub fn pages(
         invite: Arc::new(move |invitation| portal.invite(invitation)),
     })
 }
+
+impl Config {
+    /// Finds what would keep a server from starting with it.
+    pub fn check(&self, tokens: Arc<Tokens>) -> Result<(), BadConfig> {
+        self.openid.as_ref().map(|it| Provider::new(it, tokens)).transpose()?;
+        self.web.as_ref().map(config::Web::load).transpose().map(drop)
+    }
+}

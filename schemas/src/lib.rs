@@ -12,6 +12,7 @@ mod capacity;
 mod description;
 pub mod files;
 pub mod gram;
+mod gram_contact;
 mod ids;
 mod interner;
 pub mod jobfile;
@@ -25,6 +26,7 @@ mod outcome;
 pub mod planning;
 pub mod relay;
 pub mod rsl;
+mod signal;
 mod status;
 mod text_form;
 mod units;
@@ -47,9 +49,9 @@ pub use labels::{Label, Labels};
 pub use mail::{Mail, Occasion};
 pub use mandate::{Attestation, Envelope, Mandate, Unreadable};
 pub use outcome::{Ending, Outcome};
+pub use signal::Signal;
 pub use status::{
-    Control, Forecast, JobState, JobStatus, Output, Signal, Stream, SubjobState, SubjobStatus,
-    Update,
+    Control, Forecast, JobState, JobStatus, Output, Stream, SubjobState, SubjobStatus, Update,
 };
 pub use units::{BadSize, BadSpan, Moment, Size, Span, Speed};
 pub use view::{Disclosure, Drain, Hardware, Load, LocalJob, SiteStatus, SiteView};

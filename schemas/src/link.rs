@@ -6,12 +6,12 @@
 
 use std::sync::Arc;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::array::{Allocation, Attempted, Lease, Tally};
 use crate::files::{Passed, Results};
 use crate::live::Live;
+pub use crate::units::Window;
 use crate::usage::Bill;
 use crate::{
     Ending, Envelope, JobId, Moment, Output, PlacementId, PortName, Signal, SiteName, SiteView,
@@ -192,12 +192,6 @@ pub enum Purpose {
     RunWithin(PlacementId),
     /// Book the cores, and run nothing.
     Reserve(Window),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Window {
-    pub start: Moment,
-    pub end: Moment,
 }
 
 /// Asks each node to try a connection to the first node of each other part.

@@ -8,8 +8,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::workflow::StepTerms;
-use crate::{Description, JobId, Moment, SiteName, Subject};
+use crate::{Description, JobId, Moment, SiteName, StepName, Subject};
 
 /// The owner's permission for one server to run one job. No site runs anything beyond it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,4 +86,21 @@ impl Unreadable {
 pub(crate) fn decode<T: DeserializeOwned>(base64: &str) -> Result<T, Unreadable> {
     let json = BASE64_URL_SAFE_NO_PAD.decode(base64).map_err(Unreadable::because)?;
     serde_json::from_slice(&json).map_err(Unreadable::because)
+}
+
+/// What the mandate of one step has, beyond that of any job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StepTerms {
+    pub name: StepName,
+    /// The inputs that other steps make.
+    pub sources: BTreeMap<String, Source>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    /// The workflow itself, or the one that it continues.
+    pub job: JobId,
+    pub step: StepName,
 }

@@ -2,25 +2,13 @@
 
 use downbeat_schemas::usage::UsageRecord;
 use downbeat_schemas::{
-    Envelope, JobId, JobState, Moment, PlacementId, StepName, Stream, Subject, SubjobName, Ticket,
+    Envelope, JobId, JobState, Moment, PlacementId, StepName, Stream, Subject, Ticket,
 };
-use serde::Serialize;
 
 use crate::database::Connection;
 use crate::search::ending;
 use crate::sql::{Query, query};
-use crate::{StoreError, StoredOutput, Tag, signed};
-
-/// A state machine, or another value that the store does not look into.
-#[derive(Hash)]
-pub struct Record(pub(crate) String);
-
-impl Record {
-    pub fn of(value: &impl Serialize) -> Result<Self, StoreError> {
-        let json = serde_json::to_string(value);
-        json.map(Self).map_err(|error| StoreError::Corrupt(error.to_string()))
-    }
-}
+use crate::{AttemptKey, Record, StoreError, StoredOutput, Tag, signed};
 
 pub enum Change {
     Job(JobRow),
@@ -120,24 +108,6 @@ pub struct PartRow {
     pub used: bool,
     pub settled: bool,
     pub record: Record,
-}
-
-/// What a site starts at most once. It leaves out the revision, so that a new signature on the
-/// same job buys no second run.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, serde::Deserialize)]
-pub struct AttemptKey {
-    pub owner: Subject,
-    pub job: JobId,
-    pub step: Option<StepName>,
-    pub subjob: SubjobName,
-    pub attempt: u32,
-}
-
-impl AttemptKey {
-    /// Empty for a job that is no step.
-    pub(crate) fn step_name(&self) -> &str {
-        self.step.as_ref().map_or("", StepName::as_str)
-    }
 }
 
 impl Change {

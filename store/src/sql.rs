@@ -1,15 +1,7 @@
-//! Statements that run on either kind of database.
+//! Statements, written once for both kinds of database.
 
 use std::borrow::Cow;
 use std::fmt::Display;
-
-use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
-use sqlx::postgres::PgRow;
-use sqlx::{AssertSqlSafe, FromRow, SqlSafeStr};
-
-use crate::database::{Connection, Database, Kind};
-use crate::error::Failure;
 
 pub(crate) enum Value<'a> {
     Text(Option<Cow<'a, str>>),
@@ -61,21 +53,6 @@ impl Value<'_> {
     }
 }
 
-/// A tuple that both databases can give.
-pub(crate) trait Row: for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static {
-    fn of_sqlite(row: &rusqlite::Row) -> rusqlite::Result<Self>;
-}
-
-impl<T> Row for T
-where
-    T: for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static,
-    T: for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error>,
-{
-    fn of_sqlite(row: &rusqlite::Row) -> rusqlite::Result<Self> {
-        row.try_into()
-    }
-}
-
 /// Nothing from outside goes into its text: that is what values are for.
 pub(crate) struct Query<'a> {
     pub text: Cow<'static, str>,
@@ -84,24 +61,6 @@ pub(crate) struct Query<'a> {
 
 pub(crate) fn query<'a>(text: impl Into<Cow<'static, str>>) -> Query<'a> {
     Query { text: text.into(), values: Vec::with_capacity(10) }
-}
-
-/// The query, as PostgreSQL's driver takes it.
-macro_rules! bound {
-    ($query:expr, $make:path) => {{
-        let Query { text, values } = $query;
-        let text = match text {
-            Cow::Borrowed(text) => text.into_sql_str(),
-            Cow::Owned(text) => AssertSqlSafe(text).into_sql_str(),
-        };
-        values.into_iter().fold($make(text), |query, value| match value {
-            Value::Text(it) => query.bind(it.map(Cow::into_owned)),
-            Value::Integer(it) => query.bind(it),
-            Value::Truth(it) => query.bind(it),
-            Value::Real(it) => query.bind(it),
-            Value::Bytes(it) => query.bind(it.into_owned()),
-        })
-    }};
 }
 
 impl<'a> Query<'a> {
@@ -125,46 +84,5 @@ impl<'a> Query<'a> {
 
     pub fn into_owned(self) -> Query<'static> {
         Query { text: self.text, values: self.values.into_iter().map(Value::into_owned).collect() }
-    }
-
-    /// Says how many rows it changed.
-    pub async fn execute(self, connection: &mut Connection) -> Result<u64, Failure> {
-        match connection {
-            Connection::Sqlite(it) => it.execute(&self),
-            Connection::Postgres(it) => {
-                Ok(bound!(self, sqlx::query).execute(it).await?.rows_affected())
-            }
-        }
-    }
-
-    pub async fn rows_on<T: Row>(self, connection: &mut Connection) -> Result<Vec<T>, Failure> {
-        match connection {
-            Connection::Sqlite(it) => it.rows(&self, T::of_sqlite),
-            Connection::Postgres(it) => Ok(bound!(self, sqlx::query_as).fetch_all(it).await?),
-        }
-    }
-
-    pub fn stream<T: Row>(self, database: &Database) -> BoxStream<'_, Result<T, Failure>> {
-        match &database.0 {
-            Kind::Sqlite(file) => file.stream(self, T::of_sqlite),
-            Kind::Postgres(pool) => bound!(self, sqlx::query_as).fetch(pool).err_into().boxed(),
-        }
-    }
-
-    pub async fn rows<T: Row>(self, database: &Database) -> Result<Vec<T>, Failure> {
-        self.stream(database).try_collect().await
-    }
-
-    /// Of a query that selects one text.
-    pub async fn texts(self, database: &Database) -> Result<Vec<String>, Failure> {
-        self.stream(database).map_ok(|(text,): (String,)| text).try_collect().await
-    }
-
-    /// The same, sooner, where an index leads straight to a few rows. It holds up its thread.
-    pub async fn look_up(self, database: &Database) -> Result<Vec<String>, Failure> {
-        match &database.0 {
-            Kind::Sqlite(file) => file.rows(&self, |row| row.get(0)),
-            Kind::Postgres(_) => self.texts(database).await,
-        }
     }
 }

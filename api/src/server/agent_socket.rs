@@ -10,13 +10,12 @@ use std::time::Duration;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-use super::listener::pause_after;
-use super::lobby::{Escorted, Guest, Lobby};
+use super::Hosts;
+use super::lobby::{Escorted, Guest, Lobby, pause_after};
 use super::room::Origin;
 use super::upgrades::LARGEST_FROM_AGENT;
-use super::{Hosts, StartError};
 use crate::dial::{ShortPath, tunnel_socket};
-use crate::{Link, Tunnel, protocol};
+use crate::{Link, StartError, Tunnel, protocol};
 
 const INTRODUCTION: Duration = Duration::from_secs(30);
 

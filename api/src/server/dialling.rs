@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::HostCredential;
 use super::caller::PresentedChain;
-use super::listener::speak_http;
+use super::conversation::speak_http;
 use super::lobby::Lobby;
 use crate::dial::{client_context, dial};
 use crate::{Addresses, ApiError, Duplex};

@@ -3,16 +3,22 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
 use downbeat_schemas::Ticket;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, copy_buf};
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::listener::{TLS_HANDSHAKE_RECORD, pause_after};
-use super::{Guest, Server};
+use super::listener::TLS_HANDSHAKE_RECORD;
+use super::lobby::pause_after;
+use super::{Guest, Server, monitor};
+use crate::StartError;
 use crate::dial::tune;
 
 /// Longer than a takeover, and shorter than a client's patience.
@@ -104,4 +110,26 @@ async fn introduce(
             changed = planner.changed() => changed.map_err(io::Error::other)?,
         }
     }
+}
+
+/// For a broker that does not plan. It listens until the future is dropped.
+pub async fn monitor_standby(
+    address: Option<SocketAddr>,
+    planner: watch::Receiver<Planner>,
+) -> StartError {
+    if let Some(address) = address {
+        let readiness = async move || match planner.borrow().is_some() {
+            true => (StatusCode::OK, "standing by\n"),
+            false => (StatusCode::SERVICE_UNAVAILABLE, "no broker is known to plan\n"),
+        };
+        let routes = Router::new()
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(readiness))
+            .route("/metrics", get(async || "# TYPE downbeat_standby gauge\ndownbeat_standby 1\n"));
+        match TcpListener::bind(address).await {
+            Ok(listener) => monitor::accept(listener, routes).await,
+            Err(error) => return StartError::Listen { address, error },
+        }
+    }
+    std::future::pending().await
 }

@@ -12,7 +12,7 @@ use openssl::ssl::{
     SslVerifyMode,
 };
 
-use super::StartError;
+use crate::StartError;
 use crate::dial::{AGENTS_NAME, tls_context};
 
 /// Follows its files, so that a renewed certificate is used without a restart.

@@ -15,12 +15,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
 use downbeat_identity::Trust;
 use downbeat_schemas::{SiteName, limits};
-use futures_util::TryFutureExt;
-use hyper::body::{Body, Incoming};
-use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
+use hyper::body::Body;
 use nix::sys::resource::{Resource, getrlimit};
 use openssl::ssl::Ssl;
 use openssl::x509::X509;
@@ -29,27 +24,23 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_openssl::SslStream;
-use tower::Layer;
 
 use super::caller::PresentedChain;
+use super::conversation::{IDLE_TIMEOUT, speak_http};
 use super::dialling::{self, Dialler, Reversed};
 use super::extract::whole_body;
-use super::large_answers::dole_out;
-use super::lobby::{Escorted, Guest, Lobby};
+use super::lobby::{Escorted, Guest, Lobby, pause_after};
 use super::pages::{Pages, disregard_lent_certificate, unencrypted};
-use super::routes::router;
+use super::router::router;
 use super::side_door::{self, SideDoor, Visit};
 use super::upgrades::link_routes;
-use super::{AgentListener, HostCredential, Hosts, HttpSettings, Parking, StartError};
+use super::{AgentListener, HostCredential, Hosts, HttpSettings, Parking};
 use crate::dial::tune;
 use crate::error::problem;
-use crate::{ApiError, JobApi, Tokens, protocol};
+use crate::{ApiError, JobApi, StartError, Tokens, protocol};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a connection may take to send a request's head, or stay idle.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const SMALL_BODY: u64 = 64 << 10;
-const LARGEST_HEAD: usize = 64 << 10;
 const BACKLOG: u32 = 4096;
 pub(super) const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
@@ -182,12 +173,6 @@ pub fn descriptor_limit() -> usize {
     usize::try_from(soft).unwrap_or(usize::MAX)
 }
 
-/// Accepting fails while descriptors are used up; trying again at once would spin.
-pub(super) async fn pause_after(error: io::Error) {
-    tracing::warn!(%error, "cannot accept a connection");
-    tokio::time::sleep(Duration::from_millis(100)).await;
-}
-
 /// By its declared length, so that none of it need be sent.
 async fn refuse_large_body(request: Request) -> Result<Request, Response> {
     let length = request.body().size_hint().lower();
@@ -263,30 +248,6 @@ async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
         guest.admit_user(&peer.subject);
     }
     Ok((tls, chain))
-}
-
-pub(super) async fn speak_http(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    guest: Guest,
-    chain: PresentedChain,
-    routes: Router,
-) -> io::Result<()> {
-    let routes = (Extension(chain), Extension(guest.clone())).layer(routes);
-    let (routes, guest) = (TowerToHyperService::new(routes), &guest);
-    let service = service_fn(|request: Request<Incoming>| {
-        routes.call(request).map_ok(move |answer| dole_out(answer, guest.end_turn()))
-    });
-    let conversation = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(IDLE_TIMEOUT)
-        .max_buf_size(LARGEST_HEAD)
-        .serve_connection(TokioIo::new(stream), service)
-        .with_upgrades();
-    tokio::select! {
-        biased;
-        ended = conversation => ended.map_err(io::Error::other),
-        evicted = guest.eviction() => Err(evicted),
-    }
 }
 
 #[cfg(test)]

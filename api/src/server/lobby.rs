@@ -229,6 +229,12 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Escorted<S> {
     }
 }
 
+/// Accepting fails while descriptors are used up; trying again at once would spin.
+pub(super) async fn pause_after(error: io::Error) {
+    tracing::warn!(%error, "cannot accept a connection");
+    tokio::time::sleep(Duration::from_millis(100)).await;
+}
+
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;

@@ -17,11 +17,10 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::StartError;
 use super::admin_routes::Admin;
-use super::listener::pause_after;
+use super::lobby::pause_after;
 use super::routes::Api;
-use crate::JobApi;
+use crate::{JobApi, StartError};
 
 const CONNECTIONS: usize = 64;
 const LONGEST_VISIT: Duration = Duration::from_secs(35);
@@ -46,29 +45,7 @@ pub async fn serve_monitor(address: SocketAddr, jobs: Arc<dyn JobApi>) -> Result
     Ok(())
 }
 
-/// For a broker that does not plan. It listens until the future is dropped.
-pub async fn monitor_standby(
-    address: Option<SocketAddr>,
-    planner: tokio::sync::watch::Receiver<super::Planner>,
-) -> StartError {
-    if let Some(address) = address {
-        let readiness = async move || match planner.borrow().is_some() {
-            true => (StatusCode::OK, "standing by\n"),
-            false => (StatusCode::SERVICE_UNAVAILABLE, "no broker is known to plan\n"),
-        };
-        let routes = Router::new()
-            .route("/healthz", get(async || "ok\n"))
-            .route("/readyz", get(readiness))
-            .route("/metrics", get(async || "# TYPE downbeat_standby gauge\ndownbeat_standby 1\n"));
-        match TcpListener::bind(address).await {
-            Ok(listener) => accept(listener, routes).await,
-            Err(error) => return StartError::Listen { address, error },
-        }
-    }
-    std::future::pending().await
-}
-
-async fn accept(listener: TcpListener, routes: Router) {
+pub(super) async fn accept(listener: TcpListener, routes: Router) {
     let room = Arc::new(Semaphore::new(CONNECTIONS));
     while let Ok(seat) = room.clone().acquire_owned().await {
         match listener.accept().await {

@@ -6,15 +6,12 @@ use axum::extract::{Request, State};
 use axum::http::header::{HOST, ORIGIN};
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json, Router};
-use downbeat_identity::Peer;
-use downbeat_schemas::Moment;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::HostCredential;
 use super::caller::{Caller, PresentedChain};
+use super::invitation::{Invitation, Invite, PortalLink, Recheck};
 use super::routes::{Answer, Api, Routes};
-use crate::{ApiError, ServerUrl};
+use crate::ApiError;
 
 pub struct Pages {
     /// Their requests carry the connection's `Guest`, and the server's `Rates`.
@@ -24,25 +21,6 @@ pub struct Pages {
     /// A host name for browsers, with its own certificate. Nobody who calls it is asked for one.
     pub web: Option<(String, HostCredential)>,
     pub invite: Invite,
-}
-
-pub(super) type Invite = Arc<dyn Fn(Invitation) -> PortalLink + Send + Sync>;
-
-/// Says whether a certificate that was shown earlier is still good.
-pub type Recheck = Arc<dyn Fn() -> Result<(), ApiError> + Send + Sync>;
-
-pub struct Invitation {
-    pub user: Peer,
-    pub recheck: Option<Recheck>,
-    /// The server's address, as the caller has it.
-    pub asked_at: ServerUrl,
-}
-
-/// Whoever opens it first is signed in to the portal as the caller.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct PortalLink {
-    pub url: String,
-    pub expires: Moment,
 }
 
 /// Marks a request that came without TLS.

@@ -9,9 +9,10 @@ use downbeat_schemas::link::Instruction;
 use downbeat_schemas::{Control, JobState, Mandate, Moment, PlacementId, SiteName, Span, Ticket};
 use downbeat_store::{Change, Record, TaskChange};
 
-use super::{Desk, Entry, JobRecord};
+use super::{Desk, Entry};
 use crate::allocations::{self, Prospects};
 use crate::matching::is_closed;
+use crate::record::JobRecord;
 use crate::{Case, Signed};
 
 impl Entry {

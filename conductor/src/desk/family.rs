@@ -5,32 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use downbeat_coalloc::job::Job;
 use downbeat_identity::random;
-use downbeat_schemas::files::Results;
-use downbeat_schemas::{Control, Description, Envelope, Mandate, Moment, Output, StepName, Ticket};
+use downbeat_schemas::{Control, Description, Envelope, Moment, Output, Ticket};
 use downbeat_store::{Change, StoreError, StoredOutput};
-use serde::{Deserialize, Serialize};
 
-use super::{Desk, JobRecord};
+use super::Desk;
 use crate::Signed;
-use crate::workflow::{Lack, Take, Workflow};
-
-/// What makes a job a child.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Kin {
-    /// The job that the user submitted.
-    pub root: Ticket,
-    pub parent: Ticket,
-    /// What its parent knows it by.
-    pub number: u32,
-    pub step: Option<StepName>,
-    pub take: Take,
-    /// Of a step that is a parent itself: the outputs of its children.
-    pub gathered: Vec<Results>,
-    /// And what one of them lacked.
-    pub lack: Option<Lack>,
-    /// What it is planned as, where that is not what its envelope says.
-    pub description: Option<Box<Description>>,
-}
+use crate::record::{JobRecord, Kin, Lack, Take};
+use crate::workflow::Workflow;
 
 /// What is kept in memory of a parent.
 pub(super) struct Family {
@@ -238,23 +219,5 @@ impl Desk {
 
     pub(super) fn children_of(&mut self, parent: &Ticket) -> BTreeSet<Ticket> {
         self.family(parent).map(|family| family.children.clone()).unwrap_or_default()
-    }
-}
-
-impl JobRecord {
-    /// Its outputs and, for a step, those of its children.
-    pub fn results(&self) -> impl Iterator<Item = &Results> {
-        let gathered = self.kin.iter().flat_map(|kin| &kin.gathered);
-        self.job.results().map(|(_, results)| results).chain(gathered)
-    }
-}
-
-impl Kin {
-    /// The mandate that the child goes by at its conductor.
-    pub(super) fn narrow(&self, signed: Mandate) -> Mandate {
-        match &self.description {
-            Some(description) => Mandate { description: (**description).clone(), ..signed },
-            None => signed,
-        }
     }
 }

@@ -6,6 +6,7 @@ mod arrays;
 mod attested;
 mod bulletin;
 mod commit;
+mod dispatch;
 mod family;
 mod guests;
 mod inquest;
@@ -23,8 +24,8 @@ use std::sync::Arc;
 
 use bulletin::Bulletin;
 use commit::{Continuation, Round};
+pub use dispatch::{Booking, Dispatcher, Scene};
 use downbeat_api::ApiError;
-use downbeat_coalloc::array::Sweep;
 use downbeat_coalloc::job::{Action, Event, Job};
 use downbeat_schemas::link::Cursor;
 use downbeat_schemas::{
@@ -32,19 +33,18 @@ use downbeat_schemas::{
     Ticket,
 };
 use downbeat_store::{Store, StoreError};
-use family::{Family, Kin, Roused};
+use family::{Family, Roused};
 use guests::Guests;
-use serde::{Deserialize, Serialize};
 pub(crate) use site_news::SiteNews;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use crate::attesting::submitter;
-use crate::follow::Snapshot;
+use crate::record::{JobRecord, Snapshot};
 use crate::signed::Commons;
 use crate::sites::Known;
 use crate::switchboard::Switchboard;
-use crate::{Case, Dispatcher, Doorman, Oversight, PostOffice, Settings, Signed, Site, Sites};
+use crate::{Case, Doorman, Oversight, PostOffice, Settings, Signed, Site, Sites};
 
 const INPUTS_PER_ROUND: usize = 512;
 /// Silent sites are looked at this often. It also bounds any sleep, should the clock be set.
@@ -107,26 +107,6 @@ pub(crate) struct Submission {
     pub envelope: Envelope,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct JobRecord {
-    pub job: Job,
-    /// Chunks of output stored so far.
-    pub printed: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub kin: Option<Box<Kin>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sweep: Option<Box<Sweep>>,
-    /// Of a restored workflow: what sites know of the steps that it has yet to come to.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub traces: Vec<downbeat_coalloc::job::Testimony>,
-}
-
-impl JobRecord {
-    pub fn new(job: Job) -> Self {
-        Self { job, printed: 0, kin: None, sweep: None, traces: vec![] }
-    }
-}
-
 /// An unsettled job.
 struct Entry {
     record: JobRecord,
@@ -143,24 +123,6 @@ struct Entry {
 impl Entry {
     fn case(&self) -> Case<'_> {
         Case { job: &self.record.job, signed: &self.signed }
-    }
-}
-
-/// All that a dispatcher may look at.
-#[derive(Clone, Copy)]
-pub struct Scene<'a> {
-    pub sites: &'a Sites,
-    pub now: Moment,
-    jobs: &'a HashMap<Ticket, Box<Entry>>,
-}
-
-impl<'a> Scene<'a> {
-    fn new(sites: &'a Sites, jobs: &'a HashMap<Ticket, Box<Entry>>) -> Self {
-        Self { sites, now: Moment::now(), jobs }
-    }
-
-    pub fn case(self, ticket: &Ticket) -> Option<Case<'a>> {
-        self.jobs.get(ticket).map(|entry| entry.case())
     }
 }
 

@@ -9,10 +9,10 @@ use downbeat_schemas::{
 use downbeat_store::Change;
 use tokio::sync::watch;
 
-use super::{Answer, Desk, JobRecord, Scene, Submission};
+use super::{Answer, Desk, Scene, Submission};
 use crate::attesting::repeats;
-use crate::follow::Snapshot;
 use crate::matching::Options;
+use crate::record::{JobRecord, Snapshot};
 use crate::{Case, Signed, mail, unavailable};
 
 /// The job that a request was about.

@@ -11,8 +11,8 @@ use downbeat_schemas::workflow::{Graph, Step};
 use downbeat_schemas::{Description, JobState, Mandate, StepName, Subject, Ticket};
 use downbeat_store::{Change, Record};
 
-use super::family::Kin;
-use super::{Desk, JobRecord};
+use super::Desk;
+use crate::record::{JobRecord, Kin};
 use crate::unavailable;
 use crate::workflow::latest;
 

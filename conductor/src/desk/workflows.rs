@@ -6,8 +6,9 @@ use downbeat_schemas::files::Passed;
 use downbeat_schemas::{Moment, SiteName, Size, Ticket};
 
 use super::family::Machine;
-use super::{Desk, Entry, JobRecord};
+use super::{Desk, Entry};
 use crate::Signed;
+use crate::record::JobRecord;
 use crate::workflow::{Birth, Workflow};
 
 /// The receipts that go with one placement, which must fit in a message.

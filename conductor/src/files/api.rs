@@ -21,7 +21,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Remote;
 use super::inputs::Intake;
-use crate::desk::JobRecord;
+use crate::record::JobRecord;
 use crate::{Conductor, unavailable};
 
 /// Parts that are looked at together.

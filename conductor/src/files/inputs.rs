@@ -8,7 +8,8 @@ use downbeat_schemas::files::InputFile;
 use downbeat_schemas::{Description, Moment, Span};
 
 use crate::Conductor;
-use crate::desk::{JobRecord, Submission};
+use crate::desk::Submission;
+use crate::record::JobRecord;
 
 /// A pin is made just before its job is stored.
 const SUBMISSION: Span = Span::from_minutes(2);

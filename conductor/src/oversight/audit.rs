@@ -56,7 +56,7 @@ impl AuditLog {
         file.write_all(&[if last == *b"\n" { &[] } else { b"\n".as_slice() }, bytes].concat())
     }
 
-    pub(super) fn latest(&self, filter: &Filter) -> io::Result<Vec<AuditEntry>> {
+    pub(crate) fn latest(&self, filter: &Filter) -> io::Result<Vec<AuditEntry>> {
         let mut file = match File::open(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(vec![]),
             opened => opened?,

@@ -18,7 +18,7 @@ pub(crate) const FINAL: [JobState; 4] =
 const BOUNDS: [f64; 10] = [0.001, 0.01, 0.1, 1.0, 10.0, 60.0, 600.0, 3600.0, 21_600.0, 86_400.0];
 
 #[derive(Default)]
-pub struct Metrics(pub(super) String);
+pub struct Metrics(pub(crate) String);
 
 #[derive(Default)]
 pub(crate) struct Histogram {
@@ -83,7 +83,7 @@ impl Metrics {
 }
 
 impl Oversight {
-    pub(super) fn measure(&self, metrics: &mut Metrics) {
+    pub(crate) fn measure(&self, metrics: &mut Metrics) {
         metrics.by("build_info", "version", "Always 1", [(env!("CARGO_PKG_VERSION"), 1)]);
         metrics.by("requests_total", "status", "Answers of the job API", self.traffic.answers());
         let mut first = BTreeMap::new();

@@ -1,8 +1,8 @@
 //! Running a server: its admins' orders, the audit log, metrics, retention, and its signals.
 
-mod admin;
 mod audit;
 mod bans;
+mod drains;
 pub(crate) mod metrics;
 mod retention;
 mod signals;
@@ -11,7 +11,6 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-pub use admin::change_drains;
 use async_trait::async_trait;
 pub use audit::{AuditLog, UnusableLog};
 pub use bans::Bans;
@@ -19,6 +18,7 @@ use downbeat_api::admin::{AuditEntry, Filter, JobAction, ListedJob};
 use downbeat_api::{ApiError, HostCredential, Reloaded, Traffic};
 use downbeat_identity::{Expiry, same_subject, subject_matches};
 use downbeat_schemas::{Drain, JobId, Moment, Span, Subject};
+pub use drains::change_drains;
 pub use metrics::Metrics;
 pub use retention::{between_sweeps, forget_in_batches, usual_retention};
 pub use signals::Signals;
@@ -71,10 +71,10 @@ pub struct Oversight {
     pub audit: AuditLog,
     pub traffic: Arc<Traffic>,
     pub(crate) bans: Arc<Bans>,
-    config: Arc<dyn Configured>,
-    host: Arc<HostCredential>,
+    pub(crate) config: Arc<dyn Configured>,
+    pub(crate) host: Arc<HostCredential>,
     subject: Subject,
-    site: OnceLock<Arc<dyn OwnSite>>,
+    pub(crate) site: OnceLock<Arc<dyn OwnSite>>,
     /// Of the trust directory, as last read.
     expiries: Mutex<Vec<Expiry>>,
     /// What the last reload left undone.
@@ -118,7 +118,7 @@ impl Oversight {
     }
 
     /// `by` is `None` for a signal.
-    async fn reload(self: Arc<Self>, by: Option<Subject>) -> Result<Reloaded, String> {
+    pub(crate) async fn reload(self: Arc<Self>, by: Option<Subject>) -> Result<Reloaded, String> {
         let reloading = tokio::task::spawn_blocking(move || {
             let done = self.config.reload();
             self.note_reload(by, &done);
@@ -163,7 +163,7 @@ impl Oversight {
         self.expiries().iter().filter_map(|it| it.warning(Moment::now())).collect()
     }
 
-    fn warnings(&self) -> Vec<String> {
+    pub(crate) fn warnings(&self) -> Vec<String> {
         let reload = self.reload_warning.lock().unwrap_or_else(PoisonError::into_inner).clone();
         reload.into_iter().chain(self.expiry_warnings()).collect()
     }

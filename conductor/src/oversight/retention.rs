@@ -7,7 +7,7 @@ use downbeat_store::{Change, Forget, Store, StoreError, Tag, TagRow};
 
 use super::Oversight;
 use crate::Conductor;
-use crate::desk::JobRecord;
+use crate::record::JobRecord;
 
 /// It bounds how long one commit keeps the server's other writes waiting.
 const CHANGES_PER_COMMIT: usize = 64;

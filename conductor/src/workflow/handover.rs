@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use downbeat_planner::workflow::Stand;
 use downbeat_schemas::files::{FilePath, Passed, Results};
 use downbeat_schemas::{Outcome, PlacementId, SiteName, Ticket};
-use serde::{Deserialize, Serialize};
 
 use super::Workflow;
 use crate::Signed;
-use crate::desk::JobRecord;
+use crate::record::{JobRecord, Lack};
 
 /// No site that keeps saying that files are lost makes a step go round for ever.
 const MOST_TAKES: u32 = 100;
@@ -98,13 +97,6 @@ impl Workflow {
             .into_iter()
             .flat_map(|(maker, inputs)| self.results(maker).map(move |it| (it, inputs.clone())))
     }
-}
-
-/// The part whose files a job could not get, and why.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Lack {
-    producer: PlacementId,
-    detail: String,
 }
 
 impl Lack {

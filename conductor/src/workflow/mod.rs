@@ -9,20 +9,9 @@ mod status;
 use std::collections::HashMap;
 
 use downbeat_schemas::Ticket;
-pub(crate) use handover::Lack;
 pub(crate) use progress::{Birth, Workflow};
-use serde::{Deserialize, Serialize};
 
-use crate::desk::JobRecord;
-
-/// A step is made a child again when files that it made, or that it needs, are lost.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Take {
-    /// Counts from 0.
-    pub number: u32,
-    /// It ended for lack of another step's files, and does not count.
-    pub is_void: bool,
-}
+use crate::record::{JobRecord, Take};
 
 /// A workflow's own children, with the numbers of their steps. Later takes come later.
 fn takes(workflow: &Ticket, children: Vec<JobRecord>) -> Vec<(usize, Take, JobRecord)> {

@@ -10,8 +10,8 @@ use downbeat_schemas::workflow::{Graph, StepCounts};
 use downbeat_schemas::{Description, Envelope, JobState, Span, Ticket};
 
 use super::ground::{Survey, flow_of};
-use super::{Take, takes};
-use crate::desk::JobRecord;
+use super::takes;
+use crate::record::{JobRecord, Take};
 use crate::signed::Leanings;
 use crate::{Signed, Sites};
 

@@ -17,7 +17,7 @@ use url::Url;
 use super::signing::OpenSsl;
 use super::transport::Transport;
 use super::{Item, Medium};
-use crate::shelf::lock;
+use crate::threads::lock;
 use crate::{FileError, FileResult};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

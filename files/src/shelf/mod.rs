@@ -6,16 +6,16 @@ mod sweep;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use downbeat_schemas::files::Digest;
 use downbeat_schemas::{Size, Span, Subject};
-
 pub use sweep::sweep_times;
 
 use crate::medium::Medium;
+use crate::threads::lock;
 use crate::{FileError, FileResult, FileStore, Piece, Sink, Source, blocking};
 
 const OWNER_FILE: &str = "owner";
@@ -51,10 +51,6 @@ struct Inner {
     used: Mutex<Option<u64>>,
     /// The pins that were read last.
     pinned: Mutex<HashMap<String, Arc<HashSet<Digest>>>>,
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Shelves {

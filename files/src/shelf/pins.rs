@@ -10,7 +10,8 @@ use downbeat_schemas::Moment;
 use downbeat_schemas::files::Digest;
 use serde::{Deserialize, Serialize};
 
-use super::{Inner, PIECES, PINS, Shelf, lock};
+use super::{Inner, PIECES, PINS, Shelf};
+use crate::threads::lock;
 use crate::{FileError, FileResult};
 
 const REMEMBERED: usize = 16;

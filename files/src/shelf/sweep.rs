@@ -8,8 +8,9 @@ use downbeat_schemas::files::Digest;
 use downbeat_schemas::{Moment, Span};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
-use super::{Inner, PIECES, Shelf, lock};
+use super::{Inner, PIECES, Shelf};
 use crate::medium::Item;
+use crate::threads::lock;
 use crate::{Ceiling, FileError, FileResult};
 
 /// A piece has this long to be pinned, however short the rules' `keep` is.

@@ -14,10 +14,9 @@ use downbeat_store::AttemptKey;
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
+use super::Porter;
 use super::supply::Staging;
-use super::{Porter, vet_passed};
-use crate::admission::Refusal;
-use crate::site::SECOND_LOOK;
+use crate::admission::{Refusal, SECOND_LOOK, vet_passed};
 use crate::worker::PartName;
 use crate::worker::files::{Gathered, Kept, SMALL, ToAccount, Warrant};
 

@@ -2,8 +2,6 @@
 //! accounts' workers, and never opens an account's file or a job's URL itself.
 
 mod chores;
-mod config;
-mod passed;
 mod pool;
 mod supply;
 mod visitors;
@@ -14,12 +12,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub(crate) use chores::Task;
-pub use config::FilesConfig;
 use downbeat_api::{HostCredential, ServerUrl};
 use downbeat_files::{Answerer, FileError, FileResult};
 use downbeat_schemas::Subject;
 use downbeat_store::{AttemptKey, Store};
-pub(crate) use passed::{Handed, vet_passed};
 use pool::Pool;
 use serde::Deserialize;
 use supply::{ForAccount, Supply};

@@ -17,8 +17,8 @@ use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Handed;
 use super::pool::Pool;
+use crate::admission::Handed;
 use crate::worker::files::ToDaemon;
 
 const PAUSE: Duration = Duration::from_millis(250);

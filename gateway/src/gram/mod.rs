@@ -7,12 +7,10 @@
 //! ```
 
 mod connection;
-pub(crate) mod errands;
 mod manager;
 mod plan;
 mod queries;
 mod reception;
-mod wire;
 
 use std::collections::HashMap;
 use std::io;
@@ -25,13 +23,14 @@ use downbeat_conductor::Conductor;
 use downbeat_schemas::JobId;
 use downbeat_schemas::gram::{Code, Failure};
 use downbeat_store::{Store, StoreError};
-use errands::{Answer, Errand};
 use manager::Manager;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use crate::Config;
 use crate::admission::Gate;
+use crate::gram_wire::Wire;
+use crate::worker::errands::{Answer, Errand};
 use crate::worker::{Reply, Request, Workers};
 
 /// Every job contact's path begins so.
@@ -105,7 +104,7 @@ impl SideDoor for Door {
     }
 
     fn unwrapped(&self, tcp: TcpStream) -> Box<dyn Duplex> {
-        Box::new(wire::Wire::new(tcp))
+        Box::new(Wire::new(tcp))
     }
 
     fn is_addressed(&self, opening: &[u8]) -> bool {

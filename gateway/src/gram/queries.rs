@@ -9,9 +9,9 @@ use downbeat_schemas::{Control, Stream};
 use tokio::time::timeout;
 
 use super::connection::Connection;
-use super::errands::{Answer, Chore, Deed};
 use super::manager::{Commit, Manager, Record};
 use super::{Door, PATIENCE, job_at, plan};
+use crate::worker::errands::{Answer, Chore, Deed};
 
 /// That one job may have at once.
 const CALLBACKS: usize = 16;

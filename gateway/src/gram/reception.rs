@@ -11,10 +11,10 @@ use downbeat_schemas::gram::{Callback, Code, Failure, Message};
 use url::Url;
 
 use super::connection::Connection;
-use super::errands::{Answer, Chore, Errand, Home};
 use super::manager::{Manager, Record, refusal};
 use super::plan::{Plan, Setting, Work};
 use super::{CONTACTS, Door};
+use crate::worker::errands::{Answer, Chore, Errand, Home};
 
 const SERVICE: &str = "jobmanager";
 

@@ -20,7 +20,7 @@ use serde::Serialize;
 use super::bulletin::Board;
 use super::line::{IS_LOCKED, RELOAD};
 use super::root_owned::{only_root_can_change, trusted_paths};
-use super::{Account, LauncherLine, locks, rules};
+use super::{Account, LauncherLine, locks};
 use crate::config::MultiUser;
 use crate::error::cannot;
 use crate::{Config, StartError};
@@ -50,7 +50,7 @@ impl Launcher {
             let why = "`[multi_user]` needs root; to run jobs as yourself, use `[personal]`";
             return Err(StartError::Config(why.into()));
         }
-        let rules = rules(config)?.clone();
+        let rules = config.multi_user()?.clone();
         let program = std::env::current_exe().map_err(cannot("find this program"))?;
         let trusted = trusted_paths(config, &rules, source, &program);
         trusted.iter().try_for_each(|it| only_root_can_change(it))?;

@@ -33,7 +33,7 @@ impl LauncherLine {
         Ok((Self(ours), theirs))
     }
 
-    pub(super) fn from_stdin() -> Result<Self, StartError> {
+    pub fn from_stdin() -> Result<Self, StartError> {
         io::stdin().as_fd().try_clone_to_owned().map(Self).map_err(cannot("reach the launcher"))
     }
 
@@ -50,7 +50,7 @@ impl LauncherLine {
     }
 
     /// In PEM. It is empty if the launcher cannot read it.
-    pub(super) fn request_credential(&self) -> io::Result<Vec<u8>> {
+    pub fn request_credential(&self) -> io::Result<Vec<u8>> {
         let mut pem = vec![];
         self.request_worker("")?.read_to_end(&mut pem)?;
         Ok(pem)

@@ -2,14 +2,12 @@
 //! so they wait, with all that follows them for the same placement.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use downbeat_schemas::link::Instruction;
 use downbeat_schemas::{PlacementId, Subject};
 
 use super::{Input, Site};
-
-pub(crate) const SECOND_LOOK: Duration = Duration::from_millis(200);
+use crate::admission::SECOND_LOOK;
 
 /// By conductor and placement, each with the link that brought it. A new link repeats them anyway.
 pub(super) type Doubts = HashMap<(Subject, PlacementId), Vec<(u64, Instruction)>>;

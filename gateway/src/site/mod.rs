@@ -38,8 +38,6 @@ use downbeat_schemas::agent::{Contact, Secret, ToAgent};
 use downbeat_schemas::batch::{BatchError, BatchJob, BatchState, ListedJob, Slots, Tag};
 use downbeat_schemas::link::{Cursor, Epoch, Instruction, Share};
 use downbeat_schemas::{Capacity, Moment, Needs, PlacementId, SiteView, Span, Subject};
-
-pub(crate) use doubts::SECOND_LOOK;
 use downbeat_store::{AttemptKey, Record, Store, StoreError};
 use instructions::{Admission, Feed, Follower};
 pub(crate) use links::{SiteHandle, is_same_secret};

@@ -62,7 +62,7 @@ impl PartRecord {
 }
 
 static OWN_ACCOUNT: std::sync::LazyLock<Option<String>> =
-    std::sync::LazyLock::new(crate::worker::own_name);
+    std::sync::LazyLock::new(crate::disk::own_name);
 
 #[async_trait]
 impl OwnSite for SiteHandle {

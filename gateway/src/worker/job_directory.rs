@@ -12,6 +12,8 @@ use downbeat_schemas::{JobId, PlacementId, SubjobName};
 use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
+use crate::disk::ignoring;
+
 /// Journal bytes in one answer.
 const PAGE: u64 = 2 << 20;
 const LAST_WORDS: u64 = 600;
@@ -112,8 +114,4 @@ impl JobDirectory {
 /// Makes a directory as a job's is made.
 pub fn make_private(path: &Path) -> io::Result<()> {
     JobDirectory(path.into()).make()
-}
-
-pub(crate) fn ignoring(harmless: &[ErrorKind], result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if harmless.contains(&error.kind()) { Ok(()) } else { Err(error) })
 }

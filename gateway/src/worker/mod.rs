@@ -3,13 +3,14 @@
 //! In multi-user mode a worker is a process of that account, and takes nothing from the daemon on
 //! trust: what it runs comes from the signed job, and from files that only root can change.
 
+pub(crate) mod errands;
 pub(crate) mod files;
 mod job_directory;
 mod pool;
 mod program;
 mod serve;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use downbeat_identity::Rejection;
@@ -23,18 +24,17 @@ use downbeat_schemas::gram::Failure;
 use downbeat_schemas::link::{Placement, Purpose, Window};
 use downbeat_schemas::{Moment, Needs, Span, Subject};
 use downbeat_site_adapters::{Adapter, not_started};
+use errands::{Answer, Errand, Runner};
 use job_directory::JobDirectory;
+pub(crate) use job_directory::PartName;
 pub use job_directory::make_private;
-pub(crate) use job_directory::{PartName, ignoring};
-use nix::unistd::{Uid, User};
 pub(crate) use pool::Workers;
 use serde::{Deserialize, Serialize};
 pub use serve::serve_account;
 
 use crate::admission::{Admitted, Gate, Refusal};
-use crate::disk::on_disk;
+use crate::disk::{on_disk, own_name};
 use crate::error::cannot;
-use crate::gram::errands::{Answer, Errand, Runner};
 use crate::{Config, StartError};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -101,29 +101,6 @@ pub(crate) struct Worker {
     jobs: PathBuf,
     this_program: PathBuf,
     gram: Runner,
-}
-
-impl Config {
-    /// For the process that runs as `account`, which is `None` in personal mode.
-    pub fn jobs_directory(&self, account: Option<&str>) -> Result<PathBuf, StartError> {
-        let jobs = match (&self.jobs, account) {
-            (Some(pattern), _) => {
-                let name = account.map(String::from).or_else(own_name).unwrap_or_default();
-                pattern.replace("{account}", &name).into()
-            }
-            (None, Some(_)) => Path::new("~/.downbeat").join(self.name.as_str()),
-            (None, None) => self.state.join("jobs"),
-        };
-        match (jobs.strip_prefix("~"), std::env::home_dir()) {
-            (Ok(inside), Some(home)) => Ok(home.join(inside)),
-            _ => std::path::absolute(&jobs).map_err(cannot("find the `jobs` directory")),
-        }
-    }
-
-    /// `None` where the queue's nodes see this program at its own path.
-    pub fn agent_for(&self, queue: &str) -> Option<&Path> {
-        self.queues.get(queue).and_then(|queue| queue.agent.as_deref()).or(self.agent.as_deref())
-    }
 }
 
 impl Worker {
@@ -310,10 +287,6 @@ impl Worker {
         on_disk(move || directory.create(&orders)).await.map_err(|why| self.unwritable(why))?;
         self.adapter.submit(&request).await
     }
-}
-
-pub(crate) fn own_name() -> Option<String> {
-    Some(User::from_uid(Uid::effective()).ok()??.name)
 }
 
 fn later(error: std::io::Error) -> BatchError {

@@ -11,14 +11,14 @@ use super::Worker;
 use super::pool::{LARGEST, NumberedReply, NumberedRequest};
 use crate::admission::Gate;
 use crate::error::cannot;
-use crate::privilege::{Account, rules};
+use crate::privilege::Account;
 use crate::{LiveConfig, StartError};
 
 /// Becomes `account`, and answers the daemon on standard input until it hangs up. Call it before
 /// starting any thread.
 pub fn serve_account(live: LiveConfig, account: &str, site: Subject) -> Result<(), StartError> {
     let config = live.current();
-    Account::for_jobs(account, rules(&config)?).map_err(StartError::Config)?.assume()?;
+    Account::for_jobs(account, config.multi_user()?).map_err(StartError::Config)?.assume()?;
     let gate = Arc::new(Gate::open(&config, site)?.following(Arc::new(live)));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(cannot("start a runtime"))?.block_on(async {

@@ -134,7 +134,7 @@ impl Credential {
 
     /// The names and addresses by which a server that shows it may be called.
     pub fn host_names(&self) -> Vec<String> {
-        crate::trust::host_names(self.leaf())
+        crate::host::names(self.leaf())
     }
 
     /// When the first of its certificates runs out.

@@ -27,7 +27,7 @@ type Found = Result<Option<BearerToken>, TokenFileError>;
 
 impl BearerToken {
     /// In `$BEARER_TOKEN`, or else in `$BEARER_TOKEN_FILE`.
-    pub fn find_named() -> Found {
+    pub(crate) fn find_named() -> Found {
         let value = env::var_os("BEARER_TOKEN").unwrap_or_default();
         match (Self::parse(value.as_encoded_bytes(), None)?, named_file()) {
             (None, Some(file)) => Self::load(&file),
@@ -36,7 +36,7 @@ impl BearerToken {
     }
 
     /// In `$XDG_RUNTIME_DIR`, or else in `/tmp`.
-    pub fn find_usual() -> Found {
+    pub(crate) fn find_usual() -> Found {
         usual_files().find_map(|file| Self::load(&file).transpose()).transpose()
     }
 

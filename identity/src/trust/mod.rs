@@ -5,7 +5,6 @@ mod cache;
 mod directory;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
-mod host;
 mod path;
 mod policy;
 mod verdict;
@@ -19,7 +18,6 @@ pub(crate) use cache::Cache;
 use directory::Directory;
 pub(crate) use directory::hashed_file;
 use downbeat_schemas::{Moment, Subject};
-pub(crate) use host::names as host_names;
 use openssl::sha::Sha256;
 use openssl::x509::X509;
 pub(crate) use policy::SigningPolicy;
@@ -31,7 +29,7 @@ use crate::certificate::check_length;
 use crate::credential::{globus_directory, path_variable};
 use crate::jws::Signer;
 use crate::watched::is_changing;
-use crate::{Attester, ListError, Rejection, Scopes};
+use crate::{Attester, ListError, Rejection, Scopes, host};
 
 /// The CAs, CRLs and signing policies in one directory, as they are at each call.
 pub struct Trust {

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use downbeat_schemas::{Moment, Span};
 use serde::{Deserialize, Serialize};
 
-use crate::record::UserIndex;
+use crate::index::UserIndex;
 use crate::seconds;
 
 /// Jobs remembered for each user.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use downbeat_schemas::Moment;
 
 use super::Planner;
-use crate::record::{JobIndex, Record};
+use crate::index::JobIndex;
+use crate::record::Record;
 use crate::{Adopted, Finish, Job, Refusal, Rejection};
 
 /// The newest jobs that a step looks at, however many wait.

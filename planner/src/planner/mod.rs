@@ -8,11 +8,10 @@ mod step;
 use std::collections::{BTreeMap, VecDeque};
 
 use downbeat_schemas::{Moment, SiteName};
-
 pub use step::{Move, Placement, Step};
 
+use crate::index::JobIndex;
 use crate::line::Lines;
-use crate::record::JobIndex;
 use crate::state::State;
 use crate::{BadConfig, Config, History, Policy, Rejection, Reserved, View};
 

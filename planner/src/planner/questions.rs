@@ -4,7 +4,8 @@ use downbeat_schemas::{Moment, Span};
 
 use super::Planner;
 use crate::record::PartRecord;
-use crate::{Booked, Explanation, Forecast, Job, Probe, Reason, Rejection, Verdict, report};
+use crate::verdict::Verdict;
+use crate::{Booked, Explanation, Forecast, Job, Probe, Reason, Rejection, report};
 
 /// Questions. They take `&mut self` to bring the picture of the sites up to `now`.
 impl<K: Ord + Clone> Planner<K> {

@@ -3,8 +3,8 @@
 use downbeat_schemas::{Moment, SiteName};
 
 use super::Planner;
+use crate::index::JobIndex;
 use crate::policy::{self, Decision};
-use crate::record::JobIndex;
 use crate::site::Basis;
 use crate::{Policy, report};
 

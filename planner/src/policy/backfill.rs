@@ -4,8 +4,8 @@ use downbeat_schemas::Span;
 
 use super::pass::Pass;
 use crate::board::When;
+use crate::index::JobIndex;
 use crate::line::{Class, Line, Skim};
-use crate::record::JobIndex;
 use crate::{Policy, seconds};
 
 /// Under `fair-share`, the heaviest user's jobs count as this much younger than they are.

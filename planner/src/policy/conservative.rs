@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::backfill::fill_gaps;
 use super::pass::Pass;
 use crate::board::When;
+use crate::index::JobIndex;
 use crate::line::Line;
-use crate::record::{JobIndex, Slot};
+use crate::record::Slot;
 
 /// The jobs that are booked, over the sites that they could use. Those behind only fill gaps.
 const DEPTH: usize = 2048;

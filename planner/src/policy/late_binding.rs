@@ -6,8 +6,9 @@ use downbeat_schemas::Span;
 use super::pass::Pass;
 use crate::Policy;
 use crate::board::When;
+use crate::index::JobIndex;
 use crate::line::Line;
-use crate::record::{JobIndex, Record, Slot};
+use crate::record::{Record, Slot};
 use crate::site::Site;
 
 /// The waiting jobs that one step considers for sites' queues.

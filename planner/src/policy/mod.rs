@@ -9,15 +9,14 @@ mod plan;
 mod search;
 
 use downbeat_schemas::Moment;
-
+use pass::Pass;
 pub use pass::{Decision, Veto};
 pub use plan::merit;
 
 use crate::Policy;
+use crate::index::JobIndex;
 use crate::line::Lines;
-use crate::record::JobIndex;
 use crate::state::State;
-use pass::Pass;
 
 /// Decides what to place, and when to look again. The sites must have been surveyed. `fresh` jobs
 /// are looked at however long the lines are. Placed jobs are left in their lines.

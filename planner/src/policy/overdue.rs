@@ -5,8 +5,9 @@ use downbeat_schemas::Span;
 
 use super::pass::Pass;
 use crate::board::{Board, When};
+use crate::index::JobIndex;
 use crate::line::{Line, Skim};
-use crate::record::{JobIndex, Slot};
+use crate::record::Slot;
 use crate::site::Basis;
 use crate::state::State;
 use crate::{Policy, seconds};

@@ -7,8 +7,9 @@ use smallvec::SmallVec;
 
 use crate::board::{Board, When};
 use crate::choices::Choice;
+use crate::index::{JobIndex, SiteIndex};
 use crate::line::{Class, Entry, Line, Skim};
-use crate::record::{JobIndex, SiteIndex, Slot};
+use crate::record::Slot;
 use crate::site::{Openings, SiteSet};
 use crate::state::State;
 

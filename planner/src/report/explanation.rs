@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use downbeat_schemas::{Moment, SiteName, Span};
+use downbeat_schemas::{SiteName, Span};
 use serde::{Deserialize, Serialize};
 
 use crate::record::Phase;
+use crate::verdict::Verdict;
 use crate::{Forecast, Policy};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,27 +76,6 @@ pub struct PartExplanation {
     pub sites: Vec<(SiteName, Verdict)>,
 }
 
-/// How one site looks for one part.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Possible {
-        wait: Span,
-        transfer: Span,
-        run: Span,
-    },
-    TooSmall {
-        cores: u32,
-    },
-    Unreachable,
-    /// With no end while one job is probing it.
-    Paused {
-        until: Option<Moment>,
-    },
-    FailsThisUser,
-    Refusing,
-}
-
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (text, ahead) = match *self {
@@ -112,28 +92,6 @@ impl fmt::Display for Reason {
             0 => write!(f, "{text}"),
             1 => write!(f, "{text}, behind 1 job"),
             _ => write!(f, "{text}, behind about {ahead} jobs"),
-        }
-    }
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Possible { wait, transfer, run } => {
-                write!(f, "done in {} (wait {}", (wait + transfer + run).rough(), wait.rough())?;
-                if transfer > Span::ZERO {
-                    write!(f, ", inputs {}", transfer.rough())?;
-                }
-                write!(f, ", run {})", run.rough())
-            }
-            Self::TooSmall { cores } => write!(f, "gives us only {cores} cores"),
-            Self::Unreachable => write!(f, "cannot be reached"),
-            Self::Paused { until: Some(until) } => {
-                write!(f, "paused until {:.0}, as jobs fail at once there", until.timestamp())
-            }
-            Self::Paused { until: None } => write!(f, "paused while one job probes it"),
-            Self::FailsThisUser => write!(f, "this user's last jobs failed at once there"),
-            Self::Refusing => write!(f, "has just refused one of this user's jobs"),
         }
     }
 }

@@ -5,7 +5,7 @@ mod probe;
 mod prospect;
 mod schedule;
 
-pub use explanation::{Explanation, PartExplanation, Reason, Stage, Verdict};
+pub use explanation::{Explanation, PartExplanation, Reason, Stage};
 pub use probe::Probe;
 pub use prospect::{explain, forecast, omens, reason};
 pub use schedule::{Booked, schedule};

@@ -2,9 +2,9 @@
 
 use downbeat_schemas::{Moment, SiteName, Span};
 
-use super::Verdict;
 use crate::record::{PartRecord, Phase, Record};
 use crate::state::State;
+use crate::verdict::Verdict;
 
 /// The sites as they look to one job at one instant, leaving aside the jobs that the planner holds.
 pub struct Probe<'a> {

@@ -2,14 +2,17 @@
 
 use downbeat_schemas::Span;
 
-use super::{Explanation, PartExplanation, Reason, Stage, Verdict};
+use super::{Explanation, PartExplanation, Reason, Stage};
 use crate::board::When;
-use crate::choices::{Choice, FEW};
+use crate::choices::Choice;
+use crate::index::JobIndex;
 use crate::learn::{Omens, Prospect};
 use crate::line::Lines;
 use crate::policy::merit;
-use crate::record::{JobIndex, PartRecord, Phase, Record};
+use crate::record::{PartRecord, Phase, Record};
+use crate::site::FEW;
 use crate::state::State;
+use crate::verdict::Verdict;
 use crate::{Forecast, Policy, seconds};
 
 /// The jobs read from each end of a line. Those between are taken to be like them.

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use downbeat_schemas::Moment;
 
 use super::{Roll, Site, SiteSet};
-use crate::record::SiteIndex;
+use crate::index::SiteIndex;
 
 /// Widths are told apart by powers of two, up to this many.
 pub const WIDTHS: usize = 12;

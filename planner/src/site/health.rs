@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use downbeat_schemas::{Moment, Span};
 
-use crate::record::{JobIndex, UserIndex};
+use crate::index::{JobIndex, UserIndex};
 
 /// This many fast failures in a row raise suspicion.
 const STRIKES: u32 = 3;

@@ -8,28 +8,23 @@ mod set;
 mod sites;
 mod survey;
 
-use downbeat_schemas::{Moment, SiteName, Span};
-
 pub use census::Openings;
+use downbeat_schemas::{Moment, SiteName, Span};
 pub use experience::Experience;
 pub use health::Health;
 use set::Roll;
 pub use set::SiteSet;
-pub use sites::Sites;
+pub use sites::{FEW, Sites};
 pub use survey::Basis;
 use survey::{Outlook, Sight};
 
-use crate::choices::Choice;
+use crate::index::JobIndex;
 use crate::learn::Shape;
 use crate::profile::Profile;
-use crate::record::{JobIndex, Record};
 use crate::{Load, Reserved, View, seconds};
 
 /// A part that starts within this time did not wait in the site's queue.
 const PROMPT: Span = Span::from_secs(2);
-/// A waiting job is planned as this part of its mean run time. Most jobs are shorter than the mean,
-/// and a gap left empty costs more than a small overrun.
-const OPTIMISM: f64 = 0.75;
 
 /// One of our parts, queued or running at the site.
 #[derive(Clone, Debug)]
@@ -170,18 +165,6 @@ impl Site {
 
     pub fn run_time(&self, at_speed_one: Span, limit: Span) -> Span {
         seconds(at_speed_one.secs_f64() / self.view.speed).min(limit).max(Span::from_micros(1))
-    }
-
-    /// How long to book cores for. Other schedulers go by limits, so at their sites we do too.
-    pub fn length(&self, job: &Record, choice: &Choice, basis: Basis) -> Span {
-        let limit = job.shape.limit;
-        let predicts = self.predicts(basis);
-        choice.delay
-            + if predicts {
-                self.run_time(seconds(job.estimate.run.secs_f64() * OPTIMISM), limit)
-            } else {
-                limit
-            }
     }
 
     /// The wait that the view implies, for a part whose cores are free after `gap`.

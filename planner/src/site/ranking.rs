@@ -7,7 +7,7 @@ use downbeat_schemas::{Moment, Span};
 
 use super::Site;
 use super::census::{WIDTHS, width_class};
-use crate::record::SiteIndex;
+use crate::index::SiteIndex;
 
 const SHORT_JOB: Span = Span::from_minutes(1);
 const LONG_JOB: Span = Span::from_hours(24);

@@ -1,6 +1,6 @@
 //! Sets of sites that are quick to compare.
 
-use crate::record::SiteIndex;
+use crate::index::SiteIndex;
 
 const BITS: usize = 128;
 

@@ -8,9 +8,11 @@ use downbeat_schemas::{Moment, SiteName};
 use super::census::Census;
 use super::ranking::Ranking;
 use super::{Basis, Site, SiteSet};
-use crate::choices::FEW;
+use crate::index::SiteIndex;
 use crate::learn::Predictor;
-use crate::record::SiteIndex;
+
+/// Up to this many sites are all tried for a job. Of more, only a shortlist is.
+pub const FEW: usize = 32;
 
 #[derive(Debug, Default)]
 pub struct Sites {

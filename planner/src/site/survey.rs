@@ -116,7 +116,7 @@ impl Site {
         end + (start - now)
     }
 
-    pub(super) fn predicts(&self, basis: Basis) -> bool {
+    pub fn predicts(&self, basis: Basis) -> bool {
         // A site lets a job in ahead of a reservation only by its limit.
         basis == Basis::Predictions
             && self.outlook.sight != Sight::Shared

@@ -2,7 +2,8 @@
 
 use super::validate::{Checked, require};
 use super::{Description, Launch, Reserve, Subjob};
-use crate::files::Location;
+use crate::array::outputs::{DONE_PREFIX, FAILED_PREFIX, for_task};
+use crate::files::{FilePath, Location, OutputFile};
 use crate::limits;
 
 impl Subjob {
@@ -15,7 +16,7 @@ impl Subjob {
             memory: self.memory.map(|each| each * self.count),
             nodes: None,
             launch: Launch::Each,
-            outputs: crate::array::outputs::of_allocation(self),
+            outputs: allocation_outputs(self),
             cpu_time: self.cpu_time.map(|each| each * (self.count / self.ranks(self.count).max(1))),
             ..self.clone()
         }
@@ -69,4 +70,27 @@ impl Description {
             require(field, !is_set, || "an array's tasks run apart, and cannot have this".into())
         })
     }
+}
+
+/// What an allocation gathers. Its agents have seen to it that each task left what it had to.
+fn allocation_outputs(task: &Subjob) -> Vec<OutputFile> {
+    let may_share_directory = task.directory.is_some() || task.setup.is_some();
+    let places = |(output, any): (&OutputFile, FilePath)| {
+        let apart = |prefix| format!("{prefix}*/{any}").parse().ok();
+        let on_top = (output.from.is_pattern() || may_share_directory).then(|| any.clone());
+        let done = [on_top, apart(DONE_PREFIX)].map(|from| (from, output.to.clone()));
+        let all = done.into_iter().chain([(apart(FAILED_PREFIX), None)]);
+        all.filter_map(|(from, to)| Some(OutputFile { from: from?, to, optional: true }))
+    };
+    let spellings = task.outputs.iter().flat_map(|output| {
+        let any = for_task(&output.from, '*');
+        let literal = with_plain_brackets(&any).filter(|it| *it != any);
+        [Some(any), literal].into_iter().flatten().map(move |any| (output, any))
+    });
+    spellings.flat_map(places).collect()
+}
+
+/// A name such as `r[1].txt` also stands for itself, and must still do so inside a pattern.
+fn with_plain_brackets(name: &FilePath) -> Option<FilePath> {
+    name.as_str().replace('[', "[[]").replace('{', "[{]").replace('}', "[}]").parse().ok()
 }

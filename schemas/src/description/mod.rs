@@ -3,18 +3,19 @@
 mod array;
 mod files;
 mod requirements;
+mod step;
 mod validate;
 
 use std::collections::BTreeMap;
 
 pub use requirements::{Traits, Unmet};
 use serde::{Deserialize, Serialize};
+pub use step::Step;
 pub use validate::Flaw;
 
 use crate::array::Array;
 use crate::files::{FilePath, InputFile, OutputFile};
 use crate::live::TerminalSize;
-use crate::workflow::Step;
 use crate::{JobId, Mail, Moment, OsText, PortName, SiteName, Size, Span, Speed, SubjobName};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

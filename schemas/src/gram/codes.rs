@@ -38,7 +38,7 @@ impl Code {
     pub const STAGING_EXECUTABLE: Self = Self(43);
     pub const STAGING_STDIN: Self = Self(44);
     pub const BAD_RSL: Self = Self(48);
-    pub const VERSION_MISMATCH: Self = Self(49);
+    pub(crate) const VERSION_MISMATCH: Self = Self(49);
     pub const NOT_EXECUTABLE: Self = Self(72);
     pub const STDOUT: Self = Self(73);
     pub const STDERR: Self = Self(74);
@@ -46,9 +46,9 @@ impl Code {
     pub const NO_SUCH_CALLBACK: Self = Self(78);
     pub const NO_EXECUTABLE: Self = Self(81);
     pub const BAD_MESSAGE: Self = Self(91);
-    pub const UNKNOWN_QUERY: Self = Self(92);
+    pub(crate) const UNKNOWN_QUERY: Self = Self(92);
     pub const SIGNAL_FAILED: Self = Self(107);
-    pub const UNKNOWN_SIGNAL: Self = Self(108);
+    pub(crate) const UNKNOWN_SIGNAL: Self = Self(108);
     pub const AWAITING_COMMIT: Self = Self(110);
     pub const COMMIT_TIMED_OUT: Self = Self(111);
     pub const CANNOT_STORE: Self = Self(123);

@@ -27,7 +27,7 @@ pub use profile::Profile;
 use tree::Node;
 pub use yaml::to_yaml;
 
-use crate::rsl::Contact;
+use crate::gram_contact::Contact;
 use crate::{Description, Flaw, Reserve, Subjob, limits};
 
 /// What is wrong with a file, and at which of its bytes.

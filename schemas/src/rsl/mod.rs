@@ -1,10 +1,9 @@
 //! Globus's Resource Specification Language, RSL 1.0, read into a [`Description`](crate::Description).
 //!
 //! The `grammar` makes a `tree` of the text, and `substitution` replaces its variables. The `request`
-//! then divides it into parts, whose `attributes` say what `program` each runs, and at which `contact`.
+//! then divides it into parts, whose `attributes` say what `program` each runs, and at which contact.
 
 mod attributes;
-mod contact;
 mod grammar;
 mod program;
 mod relations;
@@ -17,13 +16,13 @@ mod tree;
 use std::ops::Range;
 
 pub use attributes::{Destination, Door, Part};
-pub use contact::Contact;
 pub use grammar::parse;
 pub use program::Program;
 pub use request::{Request, draft, read};
 pub use substitution::Variables;
 pub use tree::{Connective, Relation, Spec, Value};
 
+pub use crate::gram_contact::Contact;
 use crate::jobfile::Problem;
 
 /// What is wrong with a request, and at which of its bytes.

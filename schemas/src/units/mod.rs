@@ -4,11 +4,13 @@ mod moment;
 mod size;
 mod span;
 mod speed;
+mod window;
 
 pub use moment::Moment;
 pub use size::{BadSize, Size};
 pub use span::{BadSpan, Span};
 pub use speed::Speed;
+pub use window::Window;
 
 /// A decimal `number` times `unit`, exactly, rounded up. `None` if malformed or too large.
 fn scaled(number: &str, unit: i64) -> Option<i64> {

@@ -4,41 +4,18 @@ mod graph;
 mod layout;
 mod makers;
 mod sheets;
-mod status;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-
 pub use graph::Graph;
 pub use layout::layers;
-use serde::{Deserialize, Serialize};
-pub use sheets::{Cover, Pieces, Source, StepTerms};
-pub use status::{StepCounts, StepStatus};
+pub use sheets::{Cover, Pieces};
 
+pub use crate::description::Step;
 use crate::files::FilePath;
-use crate::{Description, Flaw, JobId, Reserve, Size, Span, StepName, limits};
-
-/// A job within a workflow.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Step {
-    pub name: StepName,
-    /// The steps that must be done first, besides those whose files it reads.
-    #[serde(default)]
-    pub after: Vec<StepName>,
-    /// How long it should take at a site of speed 1.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub estimate: Option<Span>,
-    /// How large some of its outputs should be.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub output_sizes: BTreeMap<FilePath, Size>,
-    /// The owner's earlier job that did this step, so that it does not run again.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub done_in: Option<JobId>,
-    #[serde(flatten)]
-    pub description: Description,
-}
+pub use crate::mandate::{Source, StepTerms};
+pub use crate::status::{StepCounts, StepStatus};
+use crate::{Description, Flaw, Reserve, limits};
 
 impl Description {
     /// Its work is done by other jobs, which its conductor makes.

@@ -14,25 +14,8 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::{Deserialize, Serialize};
 
 use super::{Graph, Step};
-use crate::mandate::decode;
-use crate::{Blob, Envelope, Flaw, JobId, Mandate, StepName, Unreadable};
-
-/// What the mandate of one step has, beyond that of any job.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct StepTerms {
-    pub name: StepName,
-    /// The inputs that other steps make.
-    pub sources: BTreeMap<String, Source>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Source {
-    /// The workflow itself, or the one that it continues.
-    pub job: JobId,
-    pub step: StepName,
-}
+use crate::mandate::{Source, StepTerms, decode};
+use crate::{Blob, Envelope, Flaw, Mandate, Unreadable};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

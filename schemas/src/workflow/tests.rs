@@ -1,6 +1,9 @@
+use std::collections::BTreeMap;
+
 use proptest::prelude::*;
 
 use super::*;
+use crate::Span;
 use crate::jobfile::{self, Clock, Profile};
 
 fn read(text: &str) -> Result<Description, String> {

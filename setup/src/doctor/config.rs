@@ -28,7 +28,7 @@ impl Source {
         report.need(Check::Configuration, source, remedy)
     }
 
-    pub fn is_a_gatekeeper_s(&self) -> bool {
+    pub fn is_of_gatekeeper(&self) -> bool {
         let table: toml::Table = self.text.parse().unwrap_or_default();
         ["name", "batch", "personal", "multi_user"].iter().any(|key| table.contains_key(*key))
     }

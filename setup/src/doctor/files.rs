@@ -3,8 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use downbeat_files::free_space;
 use downbeat_store::Database;
-use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, User, access, getegid, geteuid};
 
 use super::Check;
@@ -110,9 +110,8 @@ pub(super) fn check_disk(state: &Path, report: &Report) {
             "make sure that it is a local disk",
         ),
     }
-    let free = statvfs(&nearest(&store))
-        .map(|it| it.blocks_available().saturating_mul(it.fragment_size()) >> 20);
-    if let Some(free) = free.ok().filter(|free| *free < LEAST_FREE_MIB) {
+    let free = free_space(&store).map(|(free, _)| free >> 20);
+    if let Some(free) = free.filter(|free| *free < LEAST_FREE_MIB) {
         let text = format!("only {free} MiB are free in {name}");
         report.warn(Check::Storage, text, "make room, or move `state` to a larger disk");
     }

@@ -54,7 +54,7 @@ pub struct TrialOptions {
 /// directory. For a broker, root gives up its rights.
 pub fn examine_server(file: PathBuf, trials: TrialOptions) -> Findings {
     Findings::of(trials.wait, async move |report| match Source::read(&file, report) {
-        Some(source) if source.is_a_gatekeeper_s() => {
+        Some(source) if source.is_of_gatekeeper() => {
             gatekeeper::examine(&source, trials, report).await;
         }
         Some(source) => broker::examine(&source, report).await,

@@ -189,10 +189,10 @@ impl Trial<'_> {
     fn judge(&self, log: &str, state: &BatchState) {
         let Self { name, report, .. } = self;
         let wait = self.trials.options.wait;
-        let agent_s = log.split_once(BEGAN).map(|(_, rest)| rest);
+        let from_agent = log.split_once(BEGAN).map(|(_, rest)| rest);
         let sighting =
-            agent_s.and_then(|it| it.lines().find_map(|line| serde_json::from_str(line).ok()));
-        let (text, remedy) = match (sighting, agent_s, state) {
+            from_agent.and_then(|it| it.lines().find_map(|line| serde_json::from_str(line).ok()));
+        let (text, remedy) = match (sighting, from_agent, state) {
             (Some(sighting), ..) => return self.judge_node(&sighting),
             (_, Some(said), _) if said.contains(ENDED) => (
                 format!(

@@ -5,6 +5,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::dial::client_context;
+use crate::server::conversation::LARGEST_HEAD;
 
 const HEAD: &str = "POST / HTTP/1.1\r\nHost: test\r\n";
 

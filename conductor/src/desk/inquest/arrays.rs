@@ -11,7 +11,8 @@ use downbeat_schemas::{Control, Description, Outcome, PlacementId, SiteName, Tic
 use downbeat_store::{Change, TaskChange};
 
 use super::Name;
-use crate::desk::{Desk, JobRecord};
+use crate::desk::Desk;
+use crate::record::JobRecord;
 use crate::{Signed, allocations};
 
 impl Desk {

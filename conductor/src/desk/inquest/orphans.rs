@@ -6,7 +6,8 @@ use downbeat_identity::random;
 use downbeat_schemas::{Moment, SiteName, Ticket};
 use downbeat_store::{Change, Record, StoreError};
 
-use crate::desk::{Desk, JobRecord, Submission};
+use crate::desk::{Desk, Submission};
+use crate::record::JobRecord;
 
 const TOPIC: &str = "unrecalled";
 

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::{Manager, Record};
-use crate::gram::errands::{Chore, Deed};
+use crate::worker::errands::{Chore, Deed};
 
 /// Clients hear this long before the proxy expires, since nothing can reach them afterwards.
 const LAST_CALL: Span = Span::from_secs(30);

@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Manager;
 use super::states::{end_of, refusal, state_of};
-use crate::gram::errands::{Chore, Deed};
 use crate::gram::plan::stream_code;
+use crate::worker::errands::{Chore, Deed};
 
 /// GRAM5's fork jobs are never pending, so ours are said to be only if they really wait.
 const FORK_PATIENCE: Duration = Duration::from_secs(2);

@@ -24,8 +24,8 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 
 use super::Door;
-use super::errands::{Answer, Chore, Deed, Errand};
 use super::plan::Work;
+use crate::worker::errands::{Answer, Chore, Deed, Errand};
 
 pub(super) const TOPIC: &str = "gram";
 /// What has been told is stored this much later, by when a short job needs no record any more.

@@ -7,8 +7,8 @@ use downbeat_schemas::gram::{Code, Failure, State};
 use tokio::time::sleep;
 
 use super::Manager;
-use crate::gram::errands::{Answer, Chore, Deed, Start};
 use crate::gram::plan::Tool;
+use crate::worker::errands::{Answer, Chore, Deed, Start};
 
 const GLANCE: Duration = Duration::from_millis(500);
 

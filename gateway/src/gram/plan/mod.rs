@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use setting::Setting;
 pub(super) use tools::Tool;
 
-use super::errands::Chore;
+use crate::worker::errands::Chore;
 
 /// How long a two-phase job's end waits to be acknowledged, as in GRAM5.
 const EXPIRATION: Span = Span::from_hours(4);

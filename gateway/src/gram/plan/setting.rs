@@ -7,7 +7,7 @@ use downbeat_schemas::rsl::{self, Fault, Program, Request, Value, Variables};
 use downbeat_schemas::{JobId, Stream, Subject};
 
 use super::codes;
-use crate::gram::errands::{Home, Locker};
+use crate::worker::errands::{Home, Locker};
 
 /// Where the distributions' packages put the toolkit.
 const GLOBUS_LOCATION: &str = "/usr";

@@ -8,7 +8,7 @@ use downbeat_schemas::rsl::{Destination, Part, Value};
 
 use super::setting::value;
 use super::{Plan, Setting, Tap, stream_code};
-use crate::gram::errands::{Chore, Deed, Start};
+use crate::worker::errands::{Chore, Deed, Start};
 
 impl Plan {
     /// Leaves `part` naming only files at the site.

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Setting;
 use super::staging::text;
-use crate::gram::errands::{Locker, Start};
 use crate::gram::job_at;
+use crate::worker::errands::{Locker, Start};
 
 /// `stdout` and `stderr` are the command's own, as URLs.
 #[derive(Clone, Serialize, Deserialize)]

@@ -19,8 +19,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::scratch::{STAGED_FILE, Staged};
 use super::{AccountFiles, SMALL, ToDaemon, Warrant};
-use crate::admission::Admitted;
-use crate::files::{Handed, vet_passed};
+use crate::admission::{Admitted, Handed, vet_passed};
 
 /// Inputs that are worked on together, so that many small ones do not cost a round trip each.
 const AT_ONCE: usize = 8;

@@ -4,7 +4,7 @@ use downbeat_identity::{Trust, verify_receipt};
 use downbeat_schemas::files::{FilePath, Passed, Receipt};
 use downbeat_schemas::{Outcome, Subject};
 
-use crate::admission::Admitted;
+use super::Admitted;
 
 /// A [`Passed`] whose receipt has been checked.
 pub(crate) struct Handed {

@@ -12,7 +12,8 @@ use nix::fcntl::OFlag;
 use nix::unistd::{AccessFlags, access};
 
 use super::{Deed, Home, Locker, Start};
-use crate::worker::{ignoring, make_private, own_name};
+use crate::disk::{ignoring, own_name};
+use crate::worker::make_private;
 
 const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 

@@ -33,7 +33,7 @@ use tokio_util::io::ReaderStream;
 use url::{Position, Url};
 
 use super::local::named;
-use crate::gram::wire::Wire;
+use crate::gram_wire::Wire;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// For a callback's answer, and for the next piece of a download.

@@ -1,4 +1,4 @@
-//! The worker's side of the door: all that touches an account's files, or uses its proxy.
+//! The worker's side of the GRAM door: all that touches an account's files, or uses its proxy.
 //!
 //! Beyond a job's own directory, nothing is done for a job whose owner has delegated no proxy.
 
@@ -128,7 +128,7 @@ impl Chore {
 
 /// A job's private directory, which lies beside those of its parts.
 #[derive(Clone)]
-pub(super) struct Locker(PathBuf);
+pub(crate) struct Locker(PathBuf);
 
 impl Locker {
     pub fn of(jobs: &Path, job: &JobId) -> Self {

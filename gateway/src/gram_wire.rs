@@ -8,7 +8,7 @@ use downbeat_schemas::gram::Unframer;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-pub(super) struct Wire {
+pub(crate) struct Wire {
     tcp: TcpStream,
     unframer: Unframer,
 }

@@ -1,10 +1,33 @@
+//! What the desk asks of whoever chooses sites.
+
+use std::collections::HashMap;
+
 use downbeat_api::ApiError;
 use downbeat_coalloc::job::Event;
 use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Slot};
 use downbeat_schemas::{Ending, Forecast, Moment, SiteName, Subject, Ticket};
 use downbeat_store::{Change, StoreError};
 
-use crate::{Case, Scene, Site};
+use super::Entry;
+use crate::{Case, Site, Sites};
+
+/// All that a dispatcher may look at.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub sites: &'a Sites,
+    pub now: Moment,
+    jobs: &'a HashMap<Ticket, Box<Entry>>,
+}
+
+impl<'a> Scene<'a> {
+    pub(super) fn new(sites: &'a Sites, jobs: &'a HashMap<Ticket, Box<Entry>>) -> Self {
+        Self { sites, now: Moment::now(), jobs }
+    }
+
+    pub fn case(self, ticket: &Ticket) -> Option<Case<'a>> {
+        self.jobs.get(ticket).map(|entry| entry.case())
+    }
+}
 
 /// A slot of the schedule, before it is known who may see whose it is.
 pub struct Booking {

@@ -1,16 +1,22 @@
 //! A gatekeeper's configuration. `docs/gatekeeper.md` describes each key.
 
+mod attesters;
+mod check;
+mod commands;
+mod files;
+mod places;
+
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use downbeat_api::{
     Addresses, GATEKEEPER_PORT, HostCredential, HttpSettings, ServerUrl, TokenSettings,
 };
 use downbeat_identity::{Attester, Trust, is_group, is_member, names_user, same_subject};
 use downbeat_schemas::{Disclosure, SiteName, Span, Speed, Subject, Traits};
-use downbeat_site_adapters::{Adapter, BatchConfig};
+use downbeat_site_adapters::BatchConfig;
+pub(crate) use places::own_url;
 use serde::Deserialize;
 
 use crate::StartError;
@@ -48,7 +54,7 @@ pub struct Config {
     multi_user: Option<MultiUser>,
     pub batch: BatchConfig,
     #[serde(default)]
-    pub files: crate::files::FilesConfig,
+    pub files: files::FilesConfig,
     #[serde(default)]
     pub quota: downbeat_conductor::Quota,
     /// Holds the job directories. The nodes must see it under the same path.
@@ -85,7 +91,7 @@ pub struct Config {
     pub url: Option<ServerUrl>,
     #[serde(default)]
     pub shells: Shells,
-    pub commands: Option<crate::commands::Commands>,
+    pub commands: Option<commands::Commands>,
     /// Serves metrics and health without TLS.
     pub monitor: Option<SocketAddr>,
     pub audit: Option<PathBuf>,
@@ -209,6 +215,15 @@ impl Config {
         }
     }
 
+    pub(crate) fn multi_user(&self) -> Result<&MultiUser, StartError> {
+        match self.mode()? {
+            Mode::MultiUser(rules) => Ok(rules),
+            Mode::Personal(_) => {
+                Err(StartError::Config("a personal gatekeeper has no launcher".into()))
+            }
+        }
+    }
+
     pub fn is_multi_user(&self) -> Result<bool, StartError> {
         Ok(matches!(self.mode()?, Mode::MultiUser(_)))
     }
@@ -228,77 +243,9 @@ impl Config {
         self.batch.name() == "fork"
     }
 
-    /// Finds what would otherwise go wrong in silence.
-    pub fn check(&self) -> Result<(), StartError> {
-        let governs = |index: usize| {
-            self.brokers.iter().any(|it| self.rule_for(it, &[]).is_some_and(|(at, _)| at == index))
-        };
-        let default = self.disclose.iter().position(Disclose::is_default);
-        let mut rules = self.disclose.iter().enumerate();
-        let is_idle = |(at, rule): &(usize, &Disclose)| match is_group(&rule.to) {
-            true => default.is_some_and(|default| default < *at),
-            false => Some(*at) != default && !governs(*at),
-        };
-        if let Some((_, idle)) = rules.find(is_idle) {
-            return Err(StartError::Config(format!(
-                "`[[disclose]]` to {:?} applies to none of `brokers`: correct it, remove it, or \
-                 put it before a wider rule",
-                idle.to
-            )));
-        }
-        if let Some(broker) = self.dial.keys().find(|it| !self.lists_broker(it)) {
-            let why = format!("`[dial]` has {broker}, which can send no jobs: add it to `brokers`");
-            return Err(StartError::Config(why));
-        }
-        if let Some(commands) = &self.commands {
-            commands.check().map_err(StartError::Config)?;
-            if self.has_gram() {
-                let why = "`[commands]` needs `gram = false`: GRAM clients can write any file of \
-                           their account's, such as a login script";
-                return Err(StartError::Config(why.into()));
-            }
-        }
-        let program = self.multi_user.as_ref().and_then(|rules| rules.map_program.first());
-        if let Some(program) = program.filter(|it| !it.starts_with('/') || !Path::new(it).is_file())
-        {
-            let why =
-                format!("`map_program` starts with a program's absolute path, not {program:?}");
-            return Err(StartError::Config(why));
-        }
-        let is_shared = |jobs: &String| !jobs.starts_with("~/") && !jobs.contains("{account}");
-        if self.is_multi_user()? && self.jobs.as_ref().is_some_and(is_shared) {
-            return Err(StartError::Config(
-                "`jobs` is private to each account: start it with `~/`, or put `{account}` in it"
-                    .into(),
-            ));
-        }
-        Ok(())
-    }
-
     /// A site that dials out is taken to be closed to other sites too, unless it gives a `url`.
     pub fn is_reachable(&self) -> bool {
         self.dial.is_empty() || self.url.is_some()
-    }
-
-    /// Such a broker and the site's own conductor would keep taking each other's link.
-    pub fn check_brokers(&self, site: &Subject) -> Result<(), StartError> {
-        match self.lists_broker(site) {
-            true => Err(StartError::Config(format!(
-                "`brokers` has the gatekeeper's own subject, {site}: give the broker a \
-                 certificate with another subject"
-            ))),
-            false => Ok(()),
-        }
-    }
-
-    /// Refuses a batch system that cannot do what the site promises.
-    pub(crate) fn open_batch(&self) -> Result<Arc<dyn Adapter>, StartError> {
-        let adapter = self.batch.open()?;
-        if self.reservations.is_some() && !self.is_local() && !adapter.can_reserve() {
-            let why = format!("`[reservations]`: {} has none; remove the table", self.batch.name());
-            return Err(StartError::Config(why));
-        }
-        Ok(adapter)
     }
 
     pub(crate) fn lists_broker(&self, subject: &Subject) -> bool {

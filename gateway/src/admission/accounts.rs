@@ -5,10 +5,10 @@ use std::sync::Arc;
 use downbeat_identity::{Gridmap, Lease, Mapping, Pools};
 use downbeat_schemas::Subject;
 
+use super::Refusal;
+use super::map_program::MapProgram;
 use crate::StartError;
-use crate::admission::Refusal;
 use crate::config::MultiUser;
-use crate::map_program::MapProgram;
 use crate::privilege::{Account, LauncherLine};
 
 pub(crate) struct Accounts {

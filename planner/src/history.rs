@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use downbeat_schemas::{Moment, SiteName};
 use serde::{Deserialize, Serialize};
 
-use super::Forecaster;
-use super::run_time::{Model, Precedent};
+use crate::learn::{Forecaster, Model, Precedent};
 use crate::site::Experience;
 use crate::state::State;
 

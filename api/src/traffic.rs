@@ -47,7 +47,7 @@ impl Traffic {
     }
 }
 
-pub(super) async fn count(
+pub(crate) async fn count(
     State(traffic): State<Arc<Traffic>>,
     request: Request,
     next: Next,

@@ -1,29 +1,28 @@
 //! Who may run what here. The daemon asks when a placement arrives and again at its start; the
 //! account's worker asks for itself before it submits.
 
+mod accounts;
+mod bounds;
+mod map_program;
+mod passed;
+mod refusal;
+
 use std::sync::Arc;
 
+pub(crate) use accounts::Accounts;
 use downbeat_conductor::Bans;
 use downbeat_identity::{
     Peer, Rejection, Signed, SubjectList, Trust, names_user, recheck_envelope, same_subject,
 };
-use downbeat_schemas::array::Array;
 use downbeat_schemas::batch::Tag;
-use downbeat_schemas::link::{Placement, Purpose, Share};
-use downbeat_schemas::{
-    Mandate, Moment, Needs, Outcome, PlacementId, Reserve, SiteName, Span, Subject, Subjob,
-    SubjobName, Unmet,
-};
+use downbeat_schemas::link::{Placement, Purpose};
+use downbeat_schemas::{Mandate, Moment, Needs, PlacementId, Reserve, SiteName, Subject, Subjob};
+pub(crate) use passed::{Handed, vet_passed};
+pub(crate) use refusal::{Refusal, SECOND_LOOK};
 
-use crate::accounts::Accounts;
 use crate::config::Mode;
 use crate::privilege::LauncherLine;
 use crate::{Config, LiveConfig, StartError};
-
-/// How much longer than the signed walltime a window may be.
-const WINDOW_SLACK: Span = Span::from_minutes(15);
-/// An array's allocations that may come to nothing, beyond one for each attempt of each task.
-const SPARE_ALLOCATIONS: u32 = 10_000;
 
 pub(crate) struct Gate {
     name: SiteName,
@@ -54,55 +53,6 @@ pub(crate) struct Admitted {
     pub subjob: Subjob,
     pub needs: Needs,
     pub qos: Option<String>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Refusal {
-    #[error(transparent)]
-    Identity(#[from] Rejection),
-    /// No refusal yet: asking again soon will tell.
-    #[error("{0}")]
-    Doubt(String),
-    #[error(transparent)]
-    Unmet(#[from] Unmet),
-    #[error("this site does not consent to {0}")]
-    NoConsent(&'static str),
-    #[error("this site runs only certain commands: {0}")]
-    Command(String),
-    #[error("{0} is banned at this site")]
-    Banned(Subject),
-    #[error("this gatekeeper is personal, and {0} is not its owner")]
-    NotTheOwner(Subject),
-    #[error("{0}")]
-    Account(String),
-    #[error("{0} is not one of this site's `brokers`")]
-    UnlistedBroker(Subject),
-    #[error("the job was signed for {signed_for}, but comes from {sender}")]
-    WrongSender { signed_for: Subject, sender: Subject },
-    #[error("the owner did not allow this site")]
-    SiteNotAllowed,
-    #[error("the placement goes beyond what was signed: {0}")]
-    BeyondMandate(String),
-    #[error("attempt {attempt} of `{subjob}` has been started here before")]
-    Replayed { subjob: SubjobName, attempt: u32 },
-    #[error("attempt {attempt} of a task has been leased here before")]
-    ReplayedTask { attempt: u32 },
-    #[error("`{0}` is a reservation of the grid's; use `reservation` with the id of its job")]
-    GridReservation(String),
-    #[error("queue `{0}` is not open to the owner's groups")]
-    Queue(String),
-    #[error("project `{wanted}` is not yours here; use {}", allowed.join(" or "))]
-    Project { wanted: String, allowed: Vec<String> },
-}
-
-impl From<Refusal> for Outcome {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Identity(rejection) if rejection.is_lapse() => Self::SignatureLapsed,
-            Refusal::Doubt(detail) => Self::SiteFailure { detail },
-            refusal => Self::Refused { detail: refusal.to_string() },
-        }
-    }
 }
 
 impl Gate {
@@ -286,42 +236,6 @@ impl Gate {
         Ok(())
     }
 
-    fn signed_subjob<'a>(
-        &self,
-        mandate: &'a Mandate,
-        share: &Share,
-    ) -> Result<&'a Subjob, Refusal> {
-        let Share { subjob: name, attempt, count, purpose, .. } = share;
-        let beyond = |what: String| Err(Refusal::BeyondMandate(what));
-        let Some(subjob) = mandate.description.subjobs.iter().find(|it| it.name == *name) else {
-            return beyond(format!("the job has no subjob `{name}`"));
-        };
-        let is_listed = mandate.sites.get(&self.name) == Some(&self.subject);
-        if !is_listed || !mandate.description.allows(subjob, &self.name) {
-            return Err(Refusal::SiteNotAllowed);
-        }
-        if mandate.description.array.is_some() || share.allocation.is_some() {
-            let checked = check_allocation(mandate, subjob, share);
-            return checked.map(|()| subjob).map_err(Refusal::BeyondMandate);
-        }
-        if !(1..=mandate.attempts()).contains(attempt) {
-            return beyond(format!("attempt {attempt} of at most {}", mandate.attempts()));
-        }
-        let least = if subjob.split.is_some() { 1 } else { subjob.count };
-        if !(least..=subjob.count).contains(count) {
-            return beyond(format!("{count} processes instead of {}", subjob.count));
-        }
-        let longest = mandate.description.length().unwrap_or(Span::from_hours(1)) + WINDOW_SLACK;
-        match (purpose, mandate.description.reserve) {
-            (Purpose::Reserve(_), Reserve::Never) => beyond("a reservation".into()),
-            (Purpose::Reserve(window), _) if window.end - window.start > longest => {
-                beyond(format!("a window of {}", window.end - window.start))
-            }
-            (Purpose::Run | Purpose::RunWithin(_), Reserve::Only) => beyond("a run".into()),
-            _ => Ok(subjob),
-        }
-    }
-
     /// The batch system cannot tell whose it is, where several users share an account.
     fn is_the_grids(&self, reservation: &str) -> bool {
         let name = reservation.split('.').next().unwrap_or_default();
@@ -339,26 +253,5 @@ impl Gate {
     pub fn check_bans(&self, subject: &Subject) -> Result<(), Refusal> {
         let banned = self.is_in_bans_file(subject) || self.ordered_bans.contains(subject);
         if banned { Err(Refusal::Banned(subject.clone())) } else { Ok(()) }
-    }
-}
-
-/// The tasks themselves are checked as they are leased.
-fn check_allocation(mandate: &Mandate, subjob: &Subjob, share: &Share) -> Result<(), String> {
-    let job = &mandate.description;
-    let (Some(array), Some(allocation)) = (&job.array, share.allocation) else {
-        return Err("an array runs in allocations, and no other job does".into());
-    };
-    let most = array.tasks().saturating_mul(mandate.attempts()).saturating_add(SPARE_ALLOCATIONS);
-    let walltime = subjob.walltime.or(job.walltime).unwrap_or(Span::from_hours(1));
-    if share.purpose != Purpose::Run {
-        Err("a reservation".into())
-    } else if !(1..=array.width()).contains(&share.count) {
-        Err(format!("{} tasks at once instead of {}", share.count, array.width()))
-    } else if !(1..=most).contains(&allocation.number) {
-        Err(format!("allocation {} of at most {most}", allocation.number))
-    } else if allocation.length > Array::longest_allocation(walltime) {
-        Err(format!("an allocation of {}", allocation.length))
-    } else {
-        Ok(())
     }
 }
