@@ -57,6 +57,10 @@ struct Offer {
     seat: Seat,
 }
 
+/// What a job of one part would cost at each of its sites, least first, and their order among equals.
+/// Bookings only ever raise a cost, so after some, few of the sites need another look.
+pub struct Quotes(Vec<((Span, usize), Choice)>);
+
 impl Board {
     /// As if every job ran to its limit.
     pub fn firm(now: Moment) -> Self {
@@ -136,11 +140,37 @@ impl Board {
             .filter_map(|choice| self.offer(sites, job, part, choice, at))
             .filter(|offer| when == When::Soonest || offer.wait == Span::ZERO)
             .min_by_key(|offer| (offer.cost, load(offer.seat.site)))?;
-        Some(Slot {
-            start: best.start,
-            expected: self.now + best.wait,
-            seats: smallvec![best.seat],
-        })
+        Some(self.slot(best))
+    }
+
+    /// `None` for a job whose place does not follow from one cost for each site.
+    pub fn quotes(&self, sites: &Sites, job: &Record) -> Option<Quotes> {
+        let ([part], false) = (&job.parts[..], job.least_loaded) else { return None };
+        let tried = self.tried(sites, job, part, &|_| true);
+        let usable = tried.filter(|it| self.obstacle(sites, job, part, it).is_none());
+        let mut quotes = Vec::from_iter(usable.enumerate().filter_map(|(place, choice)| {
+            Some(((self.offer(sites, job, part, choice, None)?.cost, place), *choice))
+        }));
+        quotes.sort_unstable();
+        Some(Quotes(quotes))
+    }
+
+    /// The soonest finish at the sites that were quoted, on this board with fewer bookings.
+    pub fn seek_quoted(&self, sites: &Sites, job: &Record, quotes: &Quotes) -> Option<Slot> {
+        let mut best: Option<((Span, usize), Offer)> = None;
+        for (least @ (_, place), choice) in &quotes.0 {
+            if best.is_some_and(|(rank, _)| rank < *least) {
+                break;
+            }
+            let offer = self.offer(sites, job, &job.parts[0], choice, None);
+            let ranked = offer.map(|offer| ((offer.cost, *place), offer));
+            best = best.into_iter().chain(ranked).min_by_key(|(rank, _)| *rank);
+        }
+        best.map(|(_, offer)| self.slot(offer))
+    }
+
+    fn slot(&self, offer: Offer) -> Slot {
+        Slot { start: offer.start, expected: self.now + offer.wait, seats: smallvec![offer.seat] }
     }
 
     /// The part's shortlist, or all its sites.

@@ -3,7 +3,7 @@
 use downbeat_schemas::Moment;
 
 use super::pass::Pass;
-use crate::board::{Board, When};
+use crate::board::{Board, Quotes, When};
 use crate::line::Entry;
 use crate::record::Seat;
 use crate::state::State;
@@ -32,8 +32,9 @@ impl Stake {
 
 /// A job's place in an order.
 #[derive(Clone, Copy)]
-struct Turn {
+struct Turn<'a> {
     stake: usize,
+    quotes: Option<&'a Quotes>,
     /// Set if it can only go to one site, which is ours alone. Then no offers need comparing.
     seat: Option<Seat>,
     start: Moment,
@@ -61,7 +62,11 @@ fn play(
             }
             turn.start = profile.take_earliest(width, length)?;
         } else {
-            let slot = board.seek(&state.sites, &state.jobs[stake.entry.job], When::Soonest);
+            let (sites, job) = (&state.sites, &state.jobs[stake.entry.job]);
+            let slot = match turn.quotes {
+                Some(quotes) => board.seek_quoted(sites, job, quotes),
+                None => board.seek(sites, job, When::Soonest),
+            };
             slot.iter().for_each(|slot| board.book(&state.sites, slot));
             turn.start = slot.map_or(board.now, |slot| slot.expected);
         }
@@ -83,11 +88,17 @@ pub fn improve(pass: &mut Pass, stakes: &mut Vec<Stake>) {
     let effort: usize = stakes.iter().map(|it| pass.state.jobs[it.entry.job].effort()).sum();
     let moves = (EFFORT / effort.max(1)).min(MOVES).min(jobs * (jobs - 1) / 2);
     pass.spend(effort * moves / 2);
+    let quote = |it: &Stake| {
+        let job = &pass.state.jobs[it.entry.job];
+        (job.effort() > 1).then(|| pass.board.quotes(&pass.state.sites, job)).flatten()
+    };
+    let quotes = Vec::from_iter(stakes.iter().map(quote));
     let turn = |(stake, it): (usize, &Stake)| {
         let (sites, job) = (&pass.state.sites, &pass.state.jobs[it.entry.job]);
         let is_bound = job.effort() == 1 && job.choices().all(|it| !sites[it.site].is_contested());
         let slot = is_bound.then(|| pass.board.seek(sites, job, When::Soonest)).flatten();
-        Turn { stake, seat: slot.map(|slot| slot.seats[0]), start: pass.now, cost: 0.0 }
+        let (quotes, seat) = (quotes[stake].as_ref(), slot.map(|slot| slot.seats[0]));
+        Turn { stake, quotes, seat, start: pass.now, cost: 0.0 }
     };
     let mut best: Vec<Turn> = stakes.iter().enumerate().map(turn).collect();
     let (mut trial, mut board, mut least) = (Vec::new(), Board::default(), f64::INFINITY);
