@@ -204,7 +204,11 @@ impl Desk {
         let snapshot = self.snapshot(ticket)?;
         let watchers = &mut self.jobs.get_mut(ticket)?.watchers;
         let watchers = watchers.get_or_insert_with(|| watch::Sender::new(snapshot.clone()));
-        watchers.send_replace(snapshot);
+        // A forecast differs at each look, and one follower's coming is no news to the others.
+        watchers.send_if_modified(|last| {
+            *last = snapshot;
+            false
+        });
         Some(watchers.subscribe())
     }
 

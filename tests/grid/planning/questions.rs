@@ -1,10 +1,11 @@
 //! Forecasts, dry runs, explanations and the schedule.
 
-use downbeat_schemas::{JobState, Moment, SubjobState};
+use downbeat_api::Follow;
+use downbeat_schemas::{JobState, Moment, SubjobState, Update};
 use serde_json::json;
 
 use super::verdict;
-use crate::harness::{Grid, Site, assert_says};
+use crate::harness::{Grid, Site, assert_says, block_on};
 
 #[test]
 fn a_dry_run_tells_the_site_or_the_refusal_and_stores_nothing() {
@@ -56,6 +57,28 @@ fn a_waiting_job_has_a_forecast_an_explanation_and_a_place_in_the_plan() {
     other.downbeat(&["explain", &job.id]).is_refused("you have no job");
     blocker.open();
     assert_eq!(job.succeeds().forecast, None);
+}
+
+#[test]
+fn a_new_follower_and_its_forecast_are_no_news_to_another() {
+    let grid = Grid::of([Site::fork("north", 1)]);
+    let _blocker = grid.occupy(&grid.user, "north", 1);
+    let job = grid.user.submit(json!({"command": "true"}));
+    let client = block_on(grid.user.connect()).unwrap();
+    let state = |update| match update {
+        Ok(Some(Update::Status(status))) => status.state,
+        _ => panic!("there is no status"),
+    };
+    let how = Follow { wait: true, ..Follow::default() };
+    let followers = [(); 2].map(|()| {
+        let mut updates = block_on(client.follow(&job.id, &how)).unwrap();
+        assert_eq!(state(block_on(updates.next())), JobState::Waiting);
+        updates
+    });
+    job.command(&["cancel"]).text();
+    for mut updates in followers {
+        assert_eq!(state(block_on(updates.next())), JobState::Cancelled);
+    }
 }
 
 #[test]
