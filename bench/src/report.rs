@@ -113,6 +113,11 @@ impl Row {
         self.goals.push(Verdict { goal, met });
         self
     }
+
+    /// For a long benchmark, whose table comes only at its end.
+    pub fn show(&self) {
+        eprintln!("{self}");
+    }
 }
 
 impl Summary {

@@ -72,6 +72,11 @@ impl Site {
         self.link.as_ref().err().map(String::as_str)
     }
 
+    /// How many of our orders wait for it to read them.
+    pub fn unread_orders(&self) -> usize {
+        self.link.as_ref().map_or(0, |link| link.sender.unwritten())
+    }
+
     /// The most cores that we can have there at once, as far as it says.
     pub fn size(&self) -> u32 {
         let hardware = self.view().and_then(|view| view.hardware.as_ref());

@@ -9,9 +9,17 @@ use downbeat_conductor::{Case, Dispatcher, Scene, Site};
 use downbeat_schemas::planning::Explanation;
 use downbeat_schemas::{Forecast, Moment, Span, Ticket};
 
+/// Jobs are accepted faster than the site admits them. Past this many they wait here, where a job
+/// takes far less memory than its placement does on the link.
+const UNDER_WAY: usize = 512;
+const PAUSE: Span = Span::from_millis(20);
+
 #[derive(Default)]
 pub(crate) struct Direct {
     waiting: BTreeSet<(Moment, Ticket)>,
+    /// In this round, and so not on the link yet.
+    placed: usize,
+    wake: Option<Moment>,
 }
 
 impl Dispatcher for Direct {
@@ -25,9 +33,9 @@ impl Dispatcher for Direct {
 
     fn decide(&mut self, scene: Scene) -> Vec<(Ticket, Event)> {
         let Scene { sites, now, .. } = scene;
-        if sites.values().any(|site| site.unreachable().is_some()) {
-            return vec![];
-        }
+        let is_linked = sites.values().all(|site| site.unreachable().is_none());
+        let under_way = self.placed + sites.values().map(Site::unread_orders).sum::<usize>();
+        let room = if is_linked { UNDER_WAY.saturating_sub(under_way) } else { 0 };
         let decision = |(_, ticket): (Moment, Ticket)| {
             let case = scene.case(&ticket)?;
             let plan = Options::of(case, sites).map(|options| {
@@ -36,7 +44,15 @@ impl Dispatcher for Direct {
             });
             Some((ticket, plan.map_or_else(Event::Unplaceable, Event::Placed)))
         };
-        std::mem::take(&mut self.waiting).into_iter().filter_map(decision).collect()
+        let next = std::iter::from_fn(|| self.waiting.pop_first());
+        let decisions = Vec::from_iter(next.filter_map(decision).take(room));
+        self.placed = if decisions.is_empty() { 0 } else { self.placed + decisions.len() };
+        self.wake = (is_linked && !self.waiting.is_empty()).then_some(now + PAUSE);
+        decisions
+    }
+
+    fn wake(&self) -> Option<Moment> {
+        self.wake
     }
 
     fn why_waiting(&mut self, _: Case, scene: Scene) -> Option<String> {

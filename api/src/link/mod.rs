@@ -17,7 +17,7 @@ use pump::{Frame, Outbound, Pump};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 /// Messages read ahead of the receiver. Past that, the peer's writes wait.
 const READ_AHEAD: usize = 32;
@@ -37,6 +37,8 @@ pub struct LinkSender<Out> {
     outbound: mpsc::UnboundedSender<Outbound>,
     readings: Arc<Mutex<Readings>>,
     room: Arc<Semaphore>,
+    /// Each message holds the inner one until it is written.
+    unwritten: Arc<Arc<()>>,
     sends: PhantomData<fn(Out)>,
 }
 
@@ -64,8 +66,9 @@ impl<Out: Serialize, In: DeserializeOwned + Send + 'static> Link<Out, In> {
         let readings = Arc::<Mutex<Readings>>::default();
         let pump = Pump { largest, remote, readings: readings.clone() };
         tokio::spawn(pump.run(stream, to_write, received));
-        let room = Arc::new(Semaphore::new(OFFERED));
-        Self { sender: LinkSender { outbound, readings, room, sends: PhantomData }, inbound }
+        let (room, unwritten) = (Arc::new(Semaphore::new(OFFERED)), Arc::default());
+        let sender = LinkSender { outbound, readings, room, unwritten, sends: PhantomData };
+        Self { sender, inbound }
     }
 
     /// `None` once the connection is lost. Safe to cancel.
@@ -90,7 +93,7 @@ impl<Out: Serialize> LinkSender<Out> {
     /// Never waits. A lost connection shows at the receiving end, not here.
     pub fn send(&self, message: Out) {
         match serde_json::to_vec(&Frame::Message(message)) {
-            Ok(frame) => drop(self.outbound.send(Outbound::Frame(frame, None))),
+            Ok(frame) => self.enqueue(frame, None),
             Err(error) => tracing::error!(%error, "a message cannot be encoded"),
         }
     }
@@ -101,8 +104,18 @@ impl<Out: Serialize> LinkSender<Out> {
             && let Ok(length) = frame.len().try_into()
             && let Ok(room) = self.room.clone().try_acquire_many_owned(length)
         {
-            let _ = self.outbound.send(Outbound::Frame(frame, Some(room)));
+            self.enqueue(frame, Some(room));
         }
+    }
+
+    fn enqueue(&self, bytes: Vec<u8>, _room: Option<OwnedSemaphorePermit>) {
+        let _counted = Arc::clone(&*self.unwritten);
+        let _ = self.outbound.send(Outbound::Frame { bytes, _counted, _room });
+    }
+
+    /// How many messages wait for the peer to read.
+    pub fn unwritten(&self) -> usize {
+        Arc::strong_count(&*self.unwritten) - 1
     }
 
     /// Waits until all that was sent is written, or the connection is lost. Whoever sends without
@@ -124,6 +137,7 @@ impl<Out> Clone for LinkSender<Out> {
             outbound: self.outbound.clone(),
             readings: self.readings.clone(),
             room: self.room.clone(),
+            unwritten: self.unwritten.clone(),
             sends: PhantomData,
         }
     }
@@ -149,6 +163,20 @@ mod tests {
             assert_eq!(far.recv().await, Some(n.to_string()));
         }
         assert_eq!(far.recv().await, None);
+    }
+
+    #[tokio::test]
+    async fn long_messages_keep_their_places_and_are_counted_until_written() {
+        let (near, far) = tokio::io::duplex(4096);
+        let near = Link::<String, String>::local(near, SMALL);
+        let messages = [1, 300_000, 2, 400_000].map(|length| "x".repeat(length));
+        messages.iter().for_each(|it| near.send(it.clone()));
+        assert_eq!(near.sender().clone().unwritten(), 4);
+        let mut far = Link::<String, String>::local(far, Size::from_mib(1));
+        for message in messages {
+            assert_eq!(far.recv().await, Some(message));
+        }
+        assert_eq!(near.sender().unwritten(), 0);
     }
 
     #[tokio::test]

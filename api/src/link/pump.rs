@@ -9,7 +9,7 @@ use downbeat_schemas::{Moment, Size};
 use futures_util::{SinkExt, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
@@ -34,7 +34,7 @@ pub(super) enum Frame<T> {
 }
 
 pub(super) enum Outbound {
-    Frame(Vec<u8>, Option<OwnedSemaphorePermit>),
+    Frame { bytes: Vec<u8>, _counted: Arc<()>, _room: Option<OwnedSemaphorePermit> },
     Marker(oneshot::Sender<()>),
 }
 
@@ -147,7 +147,7 @@ impl Pump {
                     Some(Timing::Ping.stamp()?)
                 }
                 next = to_write.recv() => match next {
-                    Some(Outbound::Frame(frame, _room)) => Some(frame.into()),
+                    Some(Outbound::Frame { bytes, .. }) => Some(bytes.into()),
                     Some(Outbound::Marker(reached)) => {
                         SinkExt::<Bytes>::flush(&mut frames).await?;
                         let _ = reached.send(());
@@ -159,8 +159,12 @@ impl Pump {
             steps.iter_mut().try_for_each(StepWatch::check)?;
             match frame {
                 Some(frame) if frame.len() > KEPT => {
-                    frames.send(frame).await?;
-                    *frames.write_buffer_mut() = BytesMut::new();
+                    // Past the buffer, which would hold a second copy.
+                    SinkExt::<Bytes>::flush(&mut frames).await?;
+                    let (writer, length) = (frames.get_mut(), frame.len().try_into());
+                    writer.write_u32(length.map_err(io::Error::other)?).await?;
+                    writer.write_all(&frame).await?;
+                    writer.flush().await?;
                 }
                 Some(frame) if to_write.is_empty() => frames.send(frame).await?,
                 Some(frame) => frames.feed(frame).await?,

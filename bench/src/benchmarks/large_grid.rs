@@ -22,15 +22,17 @@ const DISCLOSURES: [&str; 3] = ["full", "summary", "full"];
 const USERS: u32 = 100;
 /// What the grid's jobs and the sites' own ask for, as parts of all the cores.
 const LOADS: [(f64, f64); 2] = [(0.4, 0.3), (0.9, 0.0)];
+/// Times the smallest grid, and its jobs: those of over four hours, so that it has time to fill.
+const SIZES: [(u32, usize); 3] = [(1, 100_000), (10, 200_000), (100, 500_000)];
 const WIDTHS: [u32; 10] = [1, 1, 2, 4, 4, 8, 12, 16, 32, 48];
 const MINUTES: [u32; 7] = [1, 2, 5, 10, 20, 45, 120];
 
 pub async fn run(options: &Options, report: &mut Report) -> Result {
-    let (sandbox, jobs) = (Sandbox::new()?, options.size(300_000, 2000));
-    let sizes = if options.quick { &[1, 10][..] } else { &[1, 10, 100] };
+    let sandbox = Sandbox::new()?;
+    let sizes = if options.quick { &[(1, 2000), (10, 2000)][..] } else { &SIZES };
     for (load, local_load) in LOADS {
         let mut smallest = None;
-        for &times in sizes {
+        for &(times, jobs) in sizes {
             let (cores, sites) = (CLUSTERS.iter().sum::<u32>() * times, 26 * times);
             let grid = sandbox.write("grid.toml", &grid(times, local_load)?, 0o644)?;
             sandbox.write("local.swf", &log(48, 1.0, 5, 400)?, 0o644)?;
@@ -51,7 +53,8 @@ pub async fn run(options: &Options, report: &mut Report) -> Result {
                     row.beside("26 clusters", smallest).goal(Goal::RatioAtMost(logarithms));
                 }
             }
-            report.row("Their mean wait", "s", &[wait]);
+            row.show();
+            report.row("Their mean wait", "s", &[wait]).show();
         }
     }
     Ok(())

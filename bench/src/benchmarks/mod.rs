@@ -9,6 +9,7 @@ mod gram;
 mod history;
 mod large_grid;
 mod live;
+mod long_queue;
 mod memory;
 mod open_pages;
 mod planner;
@@ -38,6 +39,7 @@ pub enum Benchmark {
     SpreadWan,
     Slurm,
     Poll,
+    LongQueue,
     Backlog,
     History,
     OpenPages,
@@ -66,6 +68,7 @@ impl Benchmark {
             Self::SpreadWan => spread_wan::run(options, report).await,
             Self::Slurm => slurm::run(options, report).await,
             Self::Poll => poll::run(options, report).await,
+            Self::LongQueue => long_queue::run(options, report).await,
             Self::Backlog => backlog::run(options, report).await,
             Self::History => history::run(options, report).await,
             Self::OpenPages => open_pages::run(options, report).await,

@@ -1,12 +1,11 @@
-//! The batch commands that a poll costs, and the gatekeeper's memory, with few and with many jobs queued in a private Slurm.
+//! The batch commands that a poll costs, with few and with many jobs queued in a private Slurm.
 
 use std::fs;
 use std::path::PathBuf;
-use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use tokio::process::Command;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::report::{Goal, Report};
 use crate::rig::{Grid, Sandbox, Site, checkout, concurrently, free_ports, output, repeat, until};
@@ -19,10 +18,9 @@ const POLL_INTERVAL: &str = "poll_interval = '2s'";
 const LULL: f64 = 1.0;
 const POLLS: usize = 2;
 const JOBS_OF_SECOND_ACCOUNT: usize = 10;
-const SMALL: Goal = Goal::MedianUnder(200.0);
 const GLANCE: Duration = Duration::from_millis(250);
-/// Room for the jobs, and a scheduler that does not go through them after each submission.
-const SLURM_SETTINGS: &str = "MaxJobCount=60000\nSchedulerParameters=defer\n";
+/// A scheduler that does not go through the jobs after each submission.
+const SLURM_SETTINGS: &str = "SchedulerParameters=defer\n";
 
 /// It logs the uptime at its start and end, the account, and the command.
 const WRAPPER: &str = r#"#!/bin/sh
@@ -35,7 +33,7 @@ exit $status
 "#;
 
 pub async fn run(options: &Options, report: &mut Report) -> Result {
-    let (few, many) = (options.size(200, 20), options.size(50_000, 200));
+    let (few, many) = (options.size(200, 20), options.size(5000, 200));
     let with_few = measure(options, report, few).await?;
     let with_many = measure(options, report, many).await?;
     for ((measure, with_many), (_, with_few)) in with_many.iter().zip(&with_few) {
@@ -64,9 +62,7 @@ async fn measure(
     slurm.await_queued(jobs).await?;
     report.row(&format!("{jobs} jobs queued in Slurm"), "s", &[begun.elapsed().as_secs_f64()]);
     let is_first = |account: &str| account == first;
-    let ([alone], memory) = weighing(&mut grid, slurm.count_polls([&is_first])).await?;
-    let measure = format!("{jobs} queued: the highest PSS of the gatekeeper's processes");
-    report.row(&measure, "MB", &[memory]).goal(SMALL);
+    let [alone] = slurm.count_polls([&is_first]).await?;
 
     let user = grid.user(1, SITE).await?;
     concurrently(JOBS_OF_SECOND_ACCOUNT, async |_| user.submit_trivial(SITE).await).await?;
@@ -75,28 +71,11 @@ async fn measure(
     let [one, other, survey] =
         slurm.count_polls([&|it| it == first, &|it| it == second, &is_daemon]).await?;
     slurm.await_queued(jobs + JOBS_OF_SECOND_ACCOUNT).await?;
-
-    grid.server(SITE)?.kill().await?;
-    grid.server(SITE)?.start_again().await?;
-    let (_, memory) = weighing(&mut grid, slurm.count_polls([&is_first])).await?;
-    report.row(&format!("{jobs} queued: the same after `kill -9`"), "MB", &[memory]).goal(SMALL);
-    slurm.await_queued(jobs + JOBS_OF_SECOND_ACCOUNT).await?;
     Ok([
         ("a poll, one account", alone),
         ("a poll, two accounts", one.iter().zip(other).map(|(one, other)| one + other).collect()),
         ("a survey of the site's load", survey),
     ])
-}
-
-/// Also gives the most memory that the site was seen to take meanwhile.
-async fn weighing<T>(grid: &mut Grid, work: impl Future<Output = Result<T>>) -> Result<(T, f64)> {
-    let (mut work, mut most) = (pin!(work), 0.0);
-    loop {
-        most = grid.server(SITE)?.memory_of_own_program()?.pss.max(most);
-        if let Ok(done) = timeout(GLANCE, &mut work).await {
-            return Ok((done?, most));
-        }
-    }
 }
 
 struct Slurm {

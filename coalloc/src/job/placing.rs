@@ -29,7 +29,9 @@ impl Job {
         }
         let start = plan.start.unwrap_or(step.now).max(self.terms.start_after.unwrap_or_default());
         let mut shares = plan.shares.into_iter();
-        for mut member in std::mem::take(&mut self.members) {
+        // An empty list would grow to room for four, in each of a great many jobs of one member.
+        let placed = Vec::with_capacity(self.members.len());
+        for mut member in std::mem::replace(&mut self.members, placed) {
             let Some(share) = member.is_unplaced().then(|| shares.next()).flatten() else {
                 self.members.push(member);
                 continue;

@@ -82,8 +82,9 @@ impl Launcher {
     pub fn run(self, programs: &impl Programs) -> Result<ExitStatus, StartError> {
         let (line, daemon_end) = LauncherLine::pair().map_err(cannot("make a socket"))?;
         let account = Account::for_daemon(&self.rules)?;
-        let daemon =
-            self.command(&account, programs.daemon(), daemon_end).and_then(|mut it| it.spawn());
+        let daemon = self.command(&account, programs.daemon(), daemon_end);
+        // With a heap for each thread, glibc would keep a long listing's memory once in each.
+        let daemon = daemon.and_then(|mut it| it.env("MALLOC_ARENA_MAX", "1").spawn());
         let mut daemon = daemon.map_err(cannot("start the daemon"))?;
         pass_on_signals(&daemon).map_err(cannot("catch signals"))?;
         while let Some((account, socket)) = line.next_request() {

@@ -117,10 +117,15 @@ async fn converse(child: &mut Child, input: String) -> io::Result<Reply> {
     let status = child.wait().await?;
     Ok(Reply {
         status: status.code().ok_or_else(|| io::Error::other(status.to_string()))?,
-        output: String::from_utf8_lossy(&output).into_owned(),
-        errors: String::from_utf8_lossy(&errors).into_owned(),
+        output: text(output),
+        errors: text(errors),
         at: Moment::now(),
     })
+}
+
+/// Without a copy if it can be, since a listing may be very long.
+fn text(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into())
 }
 
 async fn collect(pipe: Option<impl AsyncRead + Unpin>, bytes: &mut Vec<u8>) -> io::Result<()> {
