@@ -11,8 +11,8 @@ use crate::Result;
 use crate::rig::{User, time, until};
 
 /// They serve, set a machine up or sign a user in, and have no work that grows. `live` times the
-/// two that are interactive.
-const WITHOUT_A_SIZE: [&str; 11] = [
+/// two that are interactive, and `store move` needs a server to move to.
+const LEFT_OUT: [&str; 11] = [
     "gatekeeper",
     "broker",
     "demo",
@@ -23,10 +23,10 @@ const WITHOUT_A_SIZE: [&str; 11] = [
     "login",
     "shell",
     "attach",
-    "help",
+    "store move",
 ];
 /// Their only work is what the grid has.
-const OF_THE_GRID: [&str; 16] = [
+const OF_THE_GRID: [&str; 20] = [
     "whoami",
     "sites",
     "plan",
@@ -43,6 +43,10 @@ const OF_THE_GRID: [&str; 16] = [
     "admin resume busy",
     "admin ban /CN=Somebody",
     "admin unban /CN=Somebody",
+    "admin add-site extra --subject=/CN=Extra --config=broker/config.toml",
+    "admin remove-site extra --config=broker/config.toml",
+    "admin add-broker /CN=Extra --config=free/config.toml",
+    "admin remove-broker /CN=Extra --config=free/config.toml",
 ];
 
 /// Each command once.
@@ -67,11 +71,18 @@ pub async fn time_all(setting: &Setting, timings: &mut Timings) -> Result {
 }
 
 pub async fn untimed(user: &User, timings: &Timings) -> Result<Vec<String>> {
-    let help = user.downbeat(&["-h"]).await?;
-    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let names = listed.map_while(|line| line.strip_prefix("  ")?.split(' ').next());
-    let is_untimed = |it: &&str| !(it.is_empty() || timings.has(it) || WITHOUT_A_SIZE.contains(it));
-    Ok(names.filter(is_untimed).map(Into::into).collect())
+    let (mut unread, mut untimed) = (vec![String::new()], vec![]);
+    while let Some(parent) = unread.pop() {
+        let help = user.downbeat(&Vec::from_iter(parent.split_whitespace().chain(["-h"]))).await?;
+        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+        let names = listed.map_while(|line| line.strip_prefix("  ")?.split(' ').next());
+        let names = names.filter(|name| !["", "help"].contains(name));
+        let commands = names.map(|name| format!("{parent} {name}").trim().to_owned());
+        for command in commands.filter(|it| !LEFT_OUT.contains(&it.as_str())) {
+            if timings.has(&command) { &mut unread } else { &mut untimed }.push(command);
+        }
+    }
+    Ok(untimed)
 }
 
 impl Pass<'_> {
@@ -85,6 +96,11 @@ impl Pass<'_> {
         self.time(&load, "reserve list", &[]).await?;
         self.time(&load, "reserve delete", &[window.trim()]).await?;
         self.time(&load, "store backup", &["--config=broker/config.toml", "backup"]).await?;
+        let sandbox = &self.setting.grid.sandbox;
+        let config = fs::read_to_string(sandbox.path("broker/config.toml"))?;
+        sandbox.write("broker/other.toml", &config.replace("'state'", "'restored'"), 0o644)?;
+        self.time(&load, "store restore", &["--config=broker/other.toml", "backup"]).await?;
+        self.remove("broker/restored");
         self.remove("backup");
         Ok(())
     }

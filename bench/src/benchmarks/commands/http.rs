@@ -16,7 +16,7 @@ use crate::rig::{Tab, time, until};
 const LIVE: &str = "GET /v1/jobs/{job}/live";
 const BESIDE_THE_API: [&str; 4] =
     ["GET /v1/openapi.json", "GET /healthz", "GET /readyz", "GET /metrics"];
-const PAGES: [&str; 19] = [
+const PAGES: [&str; 20] = [
     "GET /",
     "GET /jobs",
     "GET /jobs/{job}",
@@ -36,6 +36,7 @@ const PAGES: [&str; 19] = [
     "POST /submit",
     "POST /check",
     "POST /inputs",
+    "GET /assets/portal.js",
 ];
 const OTHER_JOBS: [&str; 2] = ["GET /v1/jobs/{array}", "GET /v1/jobs/{workflow}"];
 
@@ -72,6 +73,9 @@ pub async fn time_all(
     for _ in 0..samples {
         let attached = time(async { Ok(user.client.attach(job.as_str()).await?) });
         timings.note(LIVE, &setting.load(), attached.await);
+        timings.note("GET /enter", &setting.load(), time(Tab::signed_in(user)).await);
+        let leaving = Tab::signed_in(user).await?.request(Method::POST, "/sign-out")?;
+        timings.note("POST /sign-out", &setting.load(), time(answer(leaving)).await);
     }
     user.downbeat(&["cancel", job.as_str()]).await?;
     Ok(untimed)
