@@ -39,3 +39,17 @@ pub async fn kind_04_history_knows_a_purged_job(site: Site) {
     operate(&job, "forget");
     assert_eq!(job.state().await, BatchState::Absent);
 }
+
+/// The next job would get its number, and be killed when it ends.
+pub async fn a_command_that_is_killed_starts_no_job_of_which_there_is_no_record(site: Site) {
+    // The job would inherit a copy of the output, which is read to its end.
+    const KILLED_BEFORE_SAVING: &str = "
+import cluster, os
+os.dup2(1, 9)
+cluster.save = lambda *_: os.kill(os.getpid(), 9)
+cluster.submit(cluster.Job('stray', ['/bin/sh', '-c', 'echo it ran >&9'], 60))";
+    let mut python = Command::new("python3");
+    python.args(["-BSc", KILLED_BEFORE_SAVING]).env("PYTHONPATH", stand_ins());
+    let ended = python.env("STAND_IN_STATE", site.scratch.path()).output().unwrap();
+    assert_eq!((ended.status.code(), ended.stdout), (None, vec![]));
+}

@@ -93,13 +93,19 @@ def save(name: str, contents: bytes) -> None:
 
 
 @contextmanager
-def opened() -> Iterator[Jobs]:
-    """Locks the jobs. Afterwards, starts those that can start, and saves them."""
+def locked() -> Iterator[Jobs]:
     with open(state_path("stand-in.lock"), "ab") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)
         jobs: Jobs = {}
         with suppress(FileNotFoundError), open(state_path("stand-in.jobs"), "rb") as file:
             jobs = pickle.load(file)
+        yield jobs
+
+
+@contextmanager
+def opened() -> Iterator[Jobs]:
+    """Locks the jobs. Afterwards, starts those that can start, and saves them."""
+    with locked() as jobs:
         yield jobs
         for job in jobs.values():
             is_early = job.reservation and not diary.is_open(job.reservation)
@@ -157,19 +163,38 @@ def start(job: Job) -> int:
         for stream in range(3):
             os.dup2(null, stream)
         os.chdir("/")
-        pid = os.posix_spawn(
-            job.command[0], job.command, environment(job), setpgroup=0, setsigdef=[signal.SIGPIPE]
-        )
+        if not (pid := os.fork()):
+            become(job)
+        os.setpgid(pid, pid)
         os.write(writer, b"%d\n" % pid)
         supervise(job, pid)
     finally:
         os._exit(0)
 
 
+def on_record(jobs: Jobs, job: Job, pid: int) -> Job | None:
+    """If the command that started it was killed before it saved that, its number may be another's."""
+    saved = jobs.get(job.number)
+    return saved if saved and saved.pid == pid else None
+
+
+def become(job: Job) -> None:
+    """The lock is free once that command has saved the jobs, or has died."""
+    try:
+        with locked() as jobs:
+            is_wanted = on_record(jobs, job, os.getpid())
+        if is_wanted:
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            os.execve(job.command[0], job.command, environment(job))
+    finally:
+        os._exit(127)
+
+
 def supervise(job: Job, pid: int) -> None:
     def out_of_time(*_: object) -> None:
         with opened() as jobs:
-            jobs[job.number].end("walltime")
+            if saved := on_record(jobs, job, pid):
+                saved.end("walltime")
 
     signal.signal(signal.SIGALRM, out_of_time)
     minute = float(os.environ.get("STAND_IN_MINUTE", "60"))
@@ -177,8 +202,9 @@ def supervise(job: Job, pid: int) -> None:
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     signal.signal(signal.SIGALRM, signal.SIG_IGN)
     with opened() as jobs:
-        jobs[job.number].send(signal.SIGKILL)
-        jobs[job.number].status = status if status >= 0 else 128 - status
+        if saved := on_record(jobs, job, pid):
+            saved.send(signal.SIGKILL)
+            saved.status = status if status >= 0 else 128 - status
 
 
 def options(words: list[str], flags: str) -> tuple[dict[str, list[str]], list[str]]:
