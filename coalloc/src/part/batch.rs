@@ -206,12 +206,18 @@ impl Part {
     pub(super) fn wake(&mut self, step: &mut Step) {
         match self.batch.stage {
             Stage::AwaitsTurn if self.tenure.is_none() => self.batch.report(step),
-            Stage::Intended => self.batch.stage = Stage::Unsure,
+            Stage::Intended => self.doubt_submission(step),
             _ => {}
         }
         if !self.nodes.is_empty() && self.ended.is_none() {
             self.batch.watch_closely(step);
         }
+    }
+
+    fn doubt_submission(&mut self, step: &Step) {
+        self.batch.stage = Stage::Unsure;
+        let shows_by = step.now + step.rules.record_delay;
+        self.tenure.iter_mut().for_each(|tenure| tenure.doubt = Some(shows_by));
     }
 
     pub(super) fn take_answer(&mut self, answer: Answer, step: &mut Step) {
@@ -238,9 +244,9 @@ impl Part {
                 self.stop(Outcome::Refused { detail }, false, step);
             }
             Answer::Submitted(Err(error)) | Answer::Found(Err(error)) => {
-                if matches!(error, BatchError::Unknown(_)) {
-                    batch.stage = Stage::Unsure;
-                }
+                // "Cannot connect" may be said of a request that arrived. For a job that is harmless.
+                let may_have_arrived = batch.stage == Stage::Intended
+                    && (matches!(error, BatchError::Unknown(_)) || self.tenure.is_some());
                 batch.back_off(step.now);
                 if self.ended.is_none() {
                     batch.learn(
@@ -248,6 +254,9 @@ impl Part {
                         Some(format!("the batch system is in trouble: {error}")),
                         step,
                     );
+                }
+                if may_have_arrived {
+                    self.doubt_submission(step);
                 }
             }
             // Should the first submission turn up after all, one of the two finds the job claimed.
@@ -396,6 +405,11 @@ impl Part {
         let (id, memory) = match &self.batch.stage {
             Stage::Intended => return Some(Call::Submit),
             Stage::Unsure => return Some(Call::Find),
+            Stage::Gone if self.last_search_at().is_some() => {
+                self.tenure.as_mut()?.doubt.take_if(|time| *time <= step.now)?;
+                self.batch.stage = Stage::Unsure;
+                return Some(Call::Find);
+            }
             Stage::Gone if self.ended.is_some() && self.files.is_none() => {
                 return Some(Call::Clean);
             }

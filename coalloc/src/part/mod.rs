@@ -218,7 +218,7 @@ impl Part {
         }
         let times =
             [self.batch.retry_at(), self.cancel_at(), self.verdict_due(), self.tenure_ends()];
-        times.into_iter().flatten().filter(|time| *time > now).min()
+        times.into_iter().flatten().chain(self.last_search_at()).filter(|time| *time > now).min()
     }
 
     pub fn wants_turn(&self) -> bool {

@@ -15,18 +15,24 @@ pub(super) struct Tenure {
     window: Window,
     /// `None` once it is committed.
     lease: Option<Moment>,
+    /// An attempt to make it went wrong, and may take effect until then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<Moment>,
 }
 
 impl Tenure {
     pub fn rewind(&mut self, now: Moment) {
-        self.lease = self.lease.map(|lease| lease.min(now + LEASE));
+        for time in self.lease.iter_mut().chain(&mut self.doubt) {
+            *time = (now + LEASE).min(*time);
+        }
     }
 }
 
 impl Part {
     /// Its `Submit`, `Find` and `Cancel` calls make, find and delete the reservation.
     pub fn reservation(window: Window, now: Moment) -> Self {
-        Self { tenure: Some(Tenure { window, lease: Some(now + LEASE) }.into()), ..Self::new(0) }
+        let tenure = Tenure { window, lease: Some(now + LEASE), doubt: None };
+        Self { tenure: Some(tenure.into()), ..Self::new(0) }
     }
 
     /// Set if it is a reservation.
@@ -41,6 +47,12 @@ impl Part {
 
     pub(super) fn commit(&mut self) {
         self.tenure.iter_mut().for_each(|tenure| tenure.lease = None);
+    }
+
+    /// A stray copy of a job finds its directory claimed or gone, and exits. A stray reservation
+    /// would stand for all of its window, so one last search is made for it.
+    pub(super) fn last_search_at(&self) -> Option<Moment> {
+        self.tenure.as_ref()?.doubt
     }
 
     pub(super) fn tenure_ends(&self) -> Option<Moment> {

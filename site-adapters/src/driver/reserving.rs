@@ -6,7 +6,7 @@ use downbeat_schemas::batch::{
 use downbeat_schemas::{Moment, Needs};
 
 use super::submission::name;
-use super::{Ask, Booking, Dialect, Driver, Reservations, Standing, Submission, refuse, serial};
+use super::{Ask, Booking, Dialect, Driver, Reservations, Standing, Submission, refuse};
 use crate::Adapter;
 use crate::adapter::no_reservations;
 
@@ -61,9 +61,9 @@ impl<D: Dialect> Driver<D> {
         }
     }
 
+    /// Deletes whatever carries the tag, since a request that was repeated may have made two.
     pub(super) async fn unbook(&self, reservation: &BatchJob) -> Result<(), BatchError> {
-        let standing = self.standing(&reservation.tag).await?;
-        for it in standing.iter().filter(|it| serial(&it.id) == serial(&reservation.id)) {
+        for it in self.standing(&reservation.tag).await? {
             for call in self.reservations()?.unreserve(&it.id) {
                 self.run(&self.controls, call).await?.cancelled()?;
             }

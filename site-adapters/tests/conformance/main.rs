@@ -87,7 +87,7 @@ macro_rules! reserving {
         mod $name {
             use super::Site;
             cases!($attributes $site;
-                reservations::a_reservation_is_found_by_its_tag_and_deleted_only_by_tag_and_id,
+                reservations::a_reservation_is_found_and_deleted_only_by_its_tag,
                 reservations::a_taken_window_is_busy_and_too_much_is_refused,
                 reservations::a_job_waits_for_its_window,
                 reservations::a_window_that_has_just_begun_is_booked,
@@ -109,6 +109,8 @@ every_adapter!(fork, [] Site::named("fork");
     life::a_forked_job_outlives_its_starter_and_leaves_no_zombie,
     life::a_forked_job_that_is_killed_leaves_no_process);
 batch_system!(pbs, [] Site::stand_in("pbs"); workload::the_workload_has_what_is_queued,
+    operator::a_command_that_is_killed_starts_no_job_of_which_there_is_no_record,
+    reservations::a_reservation_that_was_made_twice_is_deleted_twice,
     operator::endings_are_told_apart, operator::kind_04_history_knows_a_purged_job);
 batch_system!(torque, [] Site::stand_in("torque"); workload::the_workload_has_what_is_queued,
     operator::endings_are_told_apart);

@@ -64,17 +64,24 @@ async fn delete(site: &Site, reservation: &BatchJob) {
     .await;
 }
 
-pub async fn a_reservation_is_found_by_its_tag_and_deleted_only_by_tag_and_id(site: Site) {
+pub async fn a_reservation_is_found_and_deleted_only_by_its_tag(site: Site) {
     let _turn = turn(&site).await;
     assert!(site.open().can_reserve());
     let (_, made) = booked(&site, Needs::processes(1), 30 * HOUR).await;
     let restarted = site.open();
     restarted.unreserve(&BatchJob { tag: new_tag(), ..made.clone() }).await.unwrap();
-    restarted.unreserve(&BatchJob { id: BatchId("999999".into()), ..made.clone() }).await.unwrap();
     assert_eq!(restarted.find_reservation(&new_tag()).await, Ok(None));
     assert_eq!(restarted.find_reservation(&made.tag).await, Ok(Some(made.id.clone())));
     delete(&site, &made).await;
     restarted.unreserve(&made).await.unwrap();
+}
+
+pub async fn a_reservation_that_was_made_twice_is_deleted_twice(site: Site) {
+    let (adapter, request) = (site.open(), request(&site, Needs::processes(1), 30 * HOUR));
+    let made = [adapter.reserve(&request).await, adapter.reserve(&request).await];
+    let [Ok(Reserving::Made(_)), Ok(Reserving::Made(second))] = made else { panic!("{made:?}") };
+    adapter.unreserve(&handle(&request, second)).await.unwrap();
+    assert_eq!(adapter.find_reservation(&request.tag).await, Ok(None));
 }
 
 pub async fn a_taken_window_is_busy_and_too_much_is_refused(site: Site) {

@@ -33,3 +33,26 @@ fn a_busy_site_passes_on_its_counter_offer() {
     scene.answer(Answer::Busy(Some(WINDOW.end)));
     assert_eq!(scene.outcome(), Some(Outcome::Busy { earliest: Some(WINDOW.end) }));
 }
+
+#[test]
+fn a_reservation_that_was_made_though_denied_is_not_made_twice() {
+    let mut scene = asking();
+    scene.answer(Answer::Submitted(Err(BatchError::Retry("cannot connect to server".into()))));
+    assert_eq!(calls(scene.tick()), [Call::Find]);
+    let said = reports(scene.answer(Answer::Found(Ok(Some(id())))));
+    assert_eq!(said, [Report::Reserved { batch_id: Some("812".into()) }]);
+}
+
+#[test]
+fn a_reservation_that_turns_up_after_the_search_for_it_is_deleted() {
+    let mut scene = asking();
+    assert_eq!(calls(scene.restart()), [Call::Find]);
+    scene.on(Event::Stop(Outcome::Stopped));
+    assert_eq!(calls(scene.answer(Answer::Found(Ok(None)))), []);
+    assert_eq!(scene.outcome(), Some(Outcome::Stopped));
+    scene.restart();
+    assert_eq!((calls(scene.tick()), scene.now.secs()), (vec![Call::Find], 60));
+    let found = scene.answer(Answer::Found(Ok(Some(id()))));
+    assert_eq!(calls(found), [Call::Act(id(), BatchAction::Cancel)]);
+    assert_eq!(calls(scene.answer(Answer::Acted(BatchAction::Cancel, Ok(())))), [Call::Clean]);
+}
