@@ -30,6 +30,7 @@ impl Job {
                     (part.checked_in, self.not_before) = (Some(at), None);
                 }
                 (part.nodes, part.relay, part.touch.present) = (nodes, relay, round_trip);
+                (part.touch.seen, part.touch.called) = (at.min(step.now), None);
             }
             (Report::CheckedOut, _) => {
                 part.touch = Touch { pressing: part.touch.pressing, ..Touch::default() }
@@ -37,6 +38,7 @@ impl Job {
             (Report::Contended, false) => part.touch.contended = true,
             (Report::Probed { membership, failure }, false) if membership == self.membership => {
                 (part.touch.probed, part.touch.blocked) = (Some(membership), failure);
+                (part.touch.seen, part.touch.called) = (at.min(step.now), None);
             }
             (Report::Results(results), true) => part.results = Some(results),
             (Report::Started, true) => drop(part.started.get_or_insert(at)),
@@ -61,9 +63,11 @@ impl Job {
         let is_in_window = self.window_closes().is_none_or(|time| step.now <= time + TICK_DELAY);
         if self.is_gathered() && self.paths_are_open(step) && !self.barrier_is_held && is_in_window
         {
-            match self.terms.start_after {
-                Some(time) if time > step.now => self.not_before = Some(time),
-                _ => self.grant_all(step),
+            let is_last_chance = self.window_closes().is_some_and(|time| time <= step.now);
+            if let Some(time) = self.terms.start_after.filter(|time| *time > step.now) {
+                self.not_before = Some(time);
+            } else if is_last_chance || self.all_are_still_there(step) {
+                self.grant_all(step);
             }
         }
         if self.phase == Phase::Granted && !self.paused {

@@ -78,6 +78,11 @@ pub(super) struct Granted {
 pub(super) struct Touch {
     /// It has checked in over this connection, which is this quick.
     pub present: Option<Span>,
+    /// When its agents last gave a sign of life.
+    pub seen: Moment,
+    /// The membership whose roll call it has yet to answer, and how many there have been.
+    pub called: Option<u32>,
+    pub calls: u8,
     /// The memberships that it was asked to probe, and has probed.
     pub probing: Option<u32>,
     pub probed: Option<u32>,

@@ -22,6 +22,7 @@ mod parent;
 mod placing;
 mod protocol;
 mod recovery;
+mod roll_call;
 mod status;
 mod terms;
 #[cfg(test)]

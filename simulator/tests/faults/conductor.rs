@@ -134,6 +134,16 @@ impl World {
     }
 
     fn send_order(&mut self, conductor: usize, Action { site, placement, order }: Action) {
+        // A roll call would make up for the bug.
+        if let (Order::Other(Instruction::Probe(probe)), Some(Bug::TrustsBacklog)) =
+            (&order, self.bug)
+        {
+            let job = self.owner_of(&placement);
+            let report = Report::Probed { membership: probe.membership, failure: None };
+            let (serial, at) = (placement.serial, self.clock_of(job));
+            let heard = Heard { site, serial, at, report, round_trip: Some(ROUND_TRIP) };
+            return self.step_job(job, Event::Reported(heard));
+        }
         let site = self.sites.iter().position(|it| it.name == site).unwrap();
         let Peer { connection: Some(number), backlog: Some(_), .. } =
             self.conductors[conductor].peers[site]

@@ -10,7 +10,7 @@ use downbeat_coalloc::part::{Action, Answer, Call, Event, Part, Rules};
 use downbeat_planner::{self as planner, Adopted, Config, Planner, Verdict, View};
 use downbeat_schemas::agent::{Entry, Numbered, ToAgent};
 use downbeat_schemas::batch::{BatchId, BatchState};
-use downbeat_schemas::link::{Instruction, Node, Purpose, Rendezvous, Share};
+use downbeat_schemas::link::{Instruction, Node, Purpose, Rendezvous, Report, Share};
 use downbeat_schemas::{
     Command, Description, Ending, Mandate, Moment, Outcome, PlacementId, Reserve, SiteName, Span,
     Subjob,
@@ -209,11 +209,21 @@ impl<'a> Downbeat<'a> {
                 Event::Tick
             }
             Order::Other(Instruction::Commit) => Event::Commit,
+            Order::Other(Instruction::Probe(probe)) => {
+                let report = Report::Probed { membership: probe.membership, failure: None };
+                return self.report(site, id, now, report);
+            }
             Order::Other(Instruction::Start(grant)) => Event::Start(grant),
             Order::Other(Instruction::Stop) => Event::Stop(Outcome::Stopped),
             Order::Other(other) => panic!("{other:?}"),
         };
         self.post(id, [event]);
+    }
+
+    fn report(&mut self, site: usize, id: Id, at: Moment, report: Report) {
+        let (site, round_trip) = (self.names[site].clone(), Some(Span::ZERO));
+        let heard = Heard { site, serial: id.1, at, report, round_trip };
+        self.mail.push_back(Letter::ToJob(id.0, job::Event::Reported(heard)));
     }
 
     fn post(&mut self, id: Id, events: impl IntoIterator<Item = Event>) {
@@ -230,11 +240,7 @@ impl<'a> Downbeat<'a> {
         }
         for action in actions {
             match action {
-                Action::Report { at, report } => {
-                    let (site, round_trip) = (self.names[site].clone(), Some(Span::ZERO));
-                    let heard = Heard { site, serial: id.1, at, report, round_trip };
-                    self.mail.push_back(Letter::ToJob(id.0, job::Event::Reported(heard)));
-                }
+                Action::Report { at, report } => self.report(site, id, at, report),
                 Action::Tell { message: ToAgent::Start(_), .. } => {
                     let end =
                         grid.start(id.0) + Span::from_secs(self.workload.spread[id.0].job.run);

@@ -3,6 +3,7 @@ mod exchange;
 mod idling;
 mod life;
 mod membership;
+mod roll_call;
 
 use downbeat_schemas::link::{Grant, Instruction, Node, Rendezvous};
 use downbeat_schemas::{
@@ -115,6 +116,14 @@ impl Scene {
 
     fn end(&mut self, part: usize, outcome: Outcome, ran: bool) -> Vec<(String, Order)> {
         self.report(part, Report::Ended(Ending { outcome, ran }))
+    }
+
+    fn answer_roll_call(&mut self, part: usize) -> Vec<(String, Order)> {
+        self.report(part, Report::Probed { membership: self.job.membership, failure: None })
+    }
+
+    fn wait(&mut self, millis: i64) {
+        self.now = self.now + Span::from_millis(millis);
     }
 
     fn tick(&mut self) -> Vec<(String, Order)> {
