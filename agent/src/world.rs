@@ -1,10 +1,15 @@
 //! What processes are told of the job's other processes.
 
 use std::ffi::OsStr;
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::IntoRawFd;
 use std::path::{Path, PathBuf};
 
 use downbeat_schemas::link::{Grant, Host};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::journal::is_full;
 
 pub const HOST_FILE_VARIABLE: &str = "DOWNBEAT_HOSTFILE";
 
@@ -68,9 +73,19 @@ pub fn is_foreign(name: &OsStr) -> bool {
 }
 
 /// Each node writes its own, since a shared file system may show it another's too late.
+///
+/// Only the grant says what is in it, and by then the other parts are starting. So what a full disk
+/// does not take is kept in memory, for as long as the agent lives.
 pub fn write_host_file(directory: &Path, node: u32, world: &[Host]) -> io::Result<PathBuf> {
     let path = directory.join(format!("node-{node}.hosts"));
     let line = |host: &Host| format!("{}:{}\n", host.address, host.processes);
-    std::fs::write(&path, world.iter().map(line).collect::<String>())?;
-    Ok(path)
+    let lines = String::from_iter(world.iter().map(line));
+    match std::fs::write(&path, &lines) {
+        Err(error) if is_full(&error) => {
+            let mut file = File::from(memfd_create("hosts", MFdFlags::MFD_CLOEXEC)?);
+            file.write_all(lines.as_bytes())?;
+            Ok(format!("/proc/{}/fd/{}", std::process::id(), file.into_raw_fd()).into())
+        }
+        written => written.map(|()| path),
+    }
 }

@@ -103,3 +103,16 @@ async fn another_launcher_s_world_is_forgotten() {
         exits_cleanly(agent).await;
     }
 }
+
+#[tokio::test]
+async fn a_disk_that_is_full_at_the_grant_stops_neither_the_start_nor_the_host_file() {
+    let site = Site::shell("cat $DOWNBEAT_HOSTFILE");
+    std::os::unix::fs::symlink("/dev/full", site.path().join("node-0.hosts")).unwrap();
+    let agent = site.agent();
+    let mut node = site.accept(0).await;
+    node.checked_in().await;
+    node.link.send(grant_in(&["127.0.0.1", "127.0.0.2"], 0));
+    assert_eq!(node.ended().await, End::ran(Outcome::Succeeded));
+    assert_eq!(node.text(), "127.0.0.1:1\n127.0.0.2:1\n");
+    exits_cleanly(agent).await;
+}

@@ -16,6 +16,7 @@ use downbeat_schemas::{Command, Outcome};
 pub use setup::Setup;
 pub use start::{Launched, raise_descriptor_limit};
 
+use crate::journal::is_full;
 use crate::system::spawn::{Environment, Input};
 use crate::world;
 
@@ -86,8 +87,11 @@ fn scratch(job_directory: &Path) -> Result<PathBuf, Outcome> {
     let path = job_directory.join(SCRATCH_DIRECTORY);
     match std::fs::DirBuilder::new().mode(0o700).create(&path) {
         Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
-            Err(Outcome::SiteFailure {
-                detail: format!("cannot create {}: {error}", path.display()),
+            let detail = format!("cannot create {}: {error}", path.display());
+            // That costs no attempt, and the next placement waits for room.
+            Err(match is_full(&error) {
+                true => Outcome::NodeFailure { detail },
+                false => Outcome::SiteFailure { detail },
             })
         }
         _ => Ok(path),
