@@ -58,7 +58,7 @@ impl Holdings {
     /// What the user has, and may have.
     pub fn of(&self, user: &Subject) -> (u64, Ceiling) {
         let bytes = self.users().get(user).map_or(0, |it| it.bytes);
-        (bytes, Ceiling::of_records_at(&self.directory, self.quota, bytes))
+        (bytes, Ceiling::at(&self.directory, self.quota, bytes))
     }
 
     /// The ceiling, if the user has reached it.

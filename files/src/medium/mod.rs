@@ -35,7 +35,7 @@ pub(crate) trait Medium: Send + Sync {
     }
 
     fn ceiling(&self, _directory: &Path, quota: Size, _used: u64) -> Ceiling {
-        Ceiling::Quota(quota)
+        Ceiling::of(quota)
     }
 
     /// Makes the names in it durable.

@@ -46,9 +46,9 @@ impl Inner {
         let mut used = counted.map_or_else(|| sweep(quota.bytes()), Ok)?;
         let ceiling = self.medium.ceiling(&self.directory, quota, used);
         let fits = |used: &u64| used + bytes <= ceiling.bytes();
-        if !fits(&used) {
+        if used + bytes > ceiling.goal() {
             // With a tenth to spare, so that the next pieces need no sweep of their own.
-            used = sweep((ceiling.bytes() / 10 * 9).saturating_sub(bytes))?;
+            used = sweep((ceiling.goal() / 10 * 9).saturating_sub(bytes))?;
         }
         *counted = Some(if fits(&used) { used + bytes } else { used });
         fits(&used).then_some(()).ok_or_else(|| {

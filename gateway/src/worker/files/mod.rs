@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -102,6 +102,8 @@ pub(crate) struct AccountFiles {
     in_flight: Semaphore,
     /// Jobs that arrive together fetch a piece once.
     fetching: Mutex<HashMap<Digest, Weak<tokio::sync::Mutex<()>>>>,
+    /// What the running parts' directories weighed at the last look.
+    weights: Arc<Mutex<HashMap<PlacementId, u64>>>,
 }
 
 impl AccountFiles {
@@ -118,6 +120,7 @@ impl AccountFiles {
             daemon,
             in_flight: Semaphore::new(PIECES_AT_ONCE),
             fetching: Mutex::default(),
+            weights: Arc::default(),
         }
     }
 
@@ -205,8 +208,10 @@ impl Answerer<ToAccount> for AccountFiles {
                 let place = |it: PartName| (self.directory(&it).path().into(), it.placement);
                 let running = running.into_iter().map(place).collect();
                 let (jobs, rules) = (self.worker.jobs.clone(), self.worker.config.files.scratch);
+                let weights = self.weights.clone();
                 blocking(move || {
-                    to_json(&scratch::overgrown(&jobs, running, rules.quota, rules.keep))
+                    let weights = &mut weights.lock().unwrap_or_else(PoisonError::into_inner);
+                    to_json(&scratch::overgrown(&jobs, running, rules.quota, rules.keep, weights))
                 })
                 .await
             }

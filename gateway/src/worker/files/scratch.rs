@@ -122,11 +122,14 @@ fn weigh(directory: &Path) -> u64 {
 
 /// Each running part may take `quota`, and all together the account's share of the disk. The
 /// finished ones make room for them first, and then the largest must go.
+///
+/// `allowed` has what each weighed when it was last found within bounds.
 pub(super) fn overgrown(
     jobs: &Path,
     running: Vec<(PathBuf, PlacementId)>,
     quota: Size,
     keep: Span,
+    allowed: &mut HashMap<PlacementId, u64>,
 ) -> Overgrown {
     let mut sizes = Vec::from_iter(running.into_iter().map(|(path, part)| (weigh(&path), part)));
     sizes.sort();
@@ -135,7 +138,7 @@ pub(super) fn overgrown(
     if Ceiling::is_low_at(jobs) {
         let weigh_ended = || all_finished(jobs).iter().map(|(_, it)| weigh(it)).sum::<u64>();
         let mut ended = weigh_ended();
-        let room = share(total + ended).bytes().saturating_sub(total);
+        let room = share(total + ended).goal().saturating_sub(total);
         if ended > room {
             sweep(jobs, Size::from_bytes(room), keep);
             // Some are spared, for their outputs.
@@ -143,12 +146,17 @@ pub(super) fn overgrown(
         }
         total += ended;
     }
-    let (share, mut overgrown) = (share(total), vec![]);
+    let before = std::mem::take(allowed);
+    let growth = sizes.iter().map(|(now, it)| now.saturating_sub(*before.get(it).unwrap_or(&0)));
+    let (share, mut overgrown) = (share(total).after_writing(growth.sum()), vec![]);
     for (bytes, part) in sizes.into_iter().rev() {
         let ceiling = match bytes > quota.bytes() {
-            true => Ceiling::Quota(quota),
+            true => Ceiling::of(quota),
             false if total > share.bytes() => share,
-            false => break,
+            false => {
+                allowed.insert(part, bytes);
+                continue;
+            }
         };
         overgrown.push((part, format!("its scratch directory has outgrown {ceiling}")));
         total -= bytes;
