@@ -31,6 +31,8 @@ pub struct Site {
     pub environment: Vec<(&'static str, String)>,
     /// Of each direction of the broker's link.
     pub delay: Option<Duration>,
+    /// Its agents reach it through a relay.
+    pub relays_agents: bool,
 }
 
 impl Site {
@@ -56,6 +58,8 @@ pub struct Grid {
     listed: String,
     /// Of the sites that have a `delay`, in their order.
     pub relays: Vec<Relay>,
+    /// By site.
+    pub agents_relays: BTreeMap<String, Relay>,
     pub sandbox: Sandbox,
 }
 
@@ -70,7 +74,7 @@ impl Grid {
         let authority = Authority::create(&subject("Authority").parse()?)?;
         authority.install(&sandbox.path("certificates"))?;
         let (servers, listed, relays, uses_shared_system) = Default::default();
-        let (broker_environment, broker_keys) = Default::default();
+        let (broker_environment, broker_keys, agents_relays) = Default::default();
         Ok(Self {
             uses_shared_system,
             broker_environment,
@@ -80,6 +84,7 @@ impl Grid {
             servers,
             listed,
             relays,
+            agents_relays,
             sandbox,
         })
     }
@@ -91,18 +96,25 @@ impl Grid {
         }
         let mut broker = Command::new(&self.program);
         broker.arg("broker").envs(self.broker_environment.clone());
-        self.start(BROKER, broker, &format!("{}\n{}", self.broker_keys, self.listed)).await?;
+        let config = format!("{}\n{}", self.broker_keys, self.listed);
+        self.start(BROKER, broker, free_ports(1)?, &config).await?;
         self.user(0, BROKER).await
     }
 
     pub async fn add_site(&mut self, site: Site) -> Result {
-        let Site { name, keys, batch, accounts, environment, delay } = site;
+        let Site { name, mut keys, batch, accounts, environment, delay, relays_agents } = site;
+        let mut port = free_ports(1)?;
+        if relays_agents {
+            let relay = Relay::to(port, Duration::ZERO).await?;
+            keys += &format!("\nnode_contact = '127.0.0.1:{}'", relay.port);
+            self.agents_relays.insert(name.clone(), relay);
+        }
         let (mode, broker) = (self.mode(&name, &accounts).await?, subject(BROKER));
         let config =
             format!("name = '{name}'\nbrokers = ['{broker}']\n{keys}\n{mode}\n[batch]\n{batch}");
         let mut gatekeeper = Command::new(self.sandbox.path("downbeat"));
         gatekeeper.arg("gatekeeper").envs(environment);
-        let mut port = self.start(&name, gatekeeper, &config).await?;
+        self.start(&name, gatekeeper, port, &config).await?;
         if let Some(delay) = delay {
             port = self.relays.push_mut(Relay::to(port, delay).await?).port;
         }
@@ -174,9 +186,8 @@ impl Grid {
         Ok(format!("[multi_user]\ndaemon_account = '{daemon}'\ngridmap = {gridmap:?}"))
     }
 
-    /// Gives the server's port.
-    async fn start(&mut self, name: &str, mut command: Command, config: &str) -> Result<u16> {
-        let (home, port, now) = (self.sandbox.path(name), free_ports(1)?, Moment::now());
+    async fn start(&mut self, name: &str, mut command: Command, port: u16, config: &str) -> Result {
+        let (home, now) = (self.sandbox.path(name), Moment::now());
         fs::create_dir_all(&home)?;
         let subject = subject(name).parse()?;
         let host = self.authority.issue_host(&subject, &["127.0.0.1"], now - DAY, now + DAY)?;
@@ -189,7 +200,7 @@ impl Grid {
         let file = self.sandbox.write(&format!("{name}/config.toml"), &config, 0o644)?;
         command.arg("--config").arg(file);
         self.servers.insert(name.into(), Server::start(command, port, home.join("log")).await?);
-        Ok(port)
+        Ok(())
     }
 
     fn withdraw_jobs(&self) -> Result {

@@ -42,6 +42,7 @@ pub enum Fault {
     Stop(Victim),
     SitePartition,
     ClientPartition,
+    AgentPartition,
     FullBrokerState,
     FullSiteState,
     FullJobs,
@@ -59,7 +60,7 @@ impl Fault {
         let victims = [Client, Broker, Gatekeeper, Launcher, Daemon, Worker];
         let victims = victims.into_iter().chain([Keeper, Agent, KeeperAndAgent, Program]);
         let once = [Kill(Gatekeeper), ClientPartition, FullBrokerState, FullSiteState];
-        let batch = [BatchHangs, BatchLies, BatchForgets];
+        let batch = [BatchHangs, BatchLies, BatchForgets, AgentPartition];
         let often = [SitePartition, FullJobs, ClockJump, HalfWritten].repeat(3);
         victims.flat_map(|it| [Kill(it), Stop(it)]).chain(once).chain(batch).chain(often).collect()
     }
@@ -145,6 +146,10 @@ impl Striker {
             Fault::ClientPartition => {
                 stage.doorway.cut(length, self.dice.bool());
                 Some((BROKER.into(), Cure::None))
+            }
+            Fault::AgentPartition => {
+                stage.grid.agents_relays[WEST].cut(length, self.dice.bool());
+                Some((WEST.into(), Cure::None))
             }
             Fault::FullBrokerState => self.fill(BROKER, stage.path(BROKER).join("state")).await?,
             Fault::FullSiteState => self.fill(site, stage.path(site).join("state")).await?,

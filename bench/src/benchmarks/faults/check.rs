@@ -8,13 +8,15 @@ use downbeat_schemas::JobState;
 use super::blows::{Blow, Fault, Victim};
 use super::ledger::Run;
 use super::shapes::{Shape, Spec};
-use super::stage::{INPUT, SITES, WEST};
+use super::stage::{INPUT, WEST};
 use super::users::Order;
 
 /// A part may start 2 s late, and a process may then be stopped before its first line.
 const WIDEST_SPREAD: f64 = 15.0;
 /// How long after a fault a site may still act on what it saw then.
 const AFTERMATH: f64 = 10.0;
+/// A roll call is never older than this when the first process has written its first line.
+const OLDEST_ROLL_CALL: f64 = 8.0;
 
 /// What the server says.
 #[derive(Debug)]
@@ -33,8 +35,7 @@ impl Told {
     pub fn gist(&self) -> String {
         let mut reasons = self.steps.iter().map(|(_, _, reason, _)| reason);
         let reason = reasons.find(|it| self.state == JobState::Failed && !it.is_empty());
-        let gists =
-            ["exited with code", "killed", "too late", "No space", "before the start", "vanished"];
+        let gists = ["exited with code", "killed", "too late", "before the start", "vanished"];
         let gist = gists.into_iter().find(|gist| reason.is_some_and(|it| it.contains(gist)));
         format!("{}{}", self.state, gist.map(|it| format!(" ({it})")).unwrap_or_default())
     }
@@ -154,8 +155,6 @@ impl Case<'_> {
         use {Fault::*, Victim::*};
         let runs = Vec::from_iter(self.runs_of(step, task));
         let struck = |faults: &[Fault]| self.blows().any(|blow| faults.contains(&blow.fault));
-        let disk_was_full =
-            |site: &str| self.blows().any(|blow| blow.fault == FullJobs && blow.target == site);
         let says = |words: &[&str]| words.iter().any(|words| reason.contains(words));
         // A batch system kills all that is left of a job whose keeper has died.
         let lost_its_agent = struck(&[Kill(Keeper), Kill(Agent), Kill(KeeperAndAgent)]);
@@ -167,11 +166,15 @@ impl Case<'_> {
             runs.iter().any(|run| code.is_some() && run.code() == code)
         } else if says(&["too late"]) {
             let Spec { ranks, retries, .. } = self.order.spec;
-            ranks > 1 && runs.len() < (ranks * (retries + 1)) as usize
+            let start = runs.iter().map(|run| run.began).fold(0.0, f64::max);
+            let was_long_silent = self.blows().any(|blow| {
+                matches!(blow.fault, SitePartition | Stop(Gatekeeper))
+                    && says(&[&format!("at {}:", blow.target)])
+                    && (blow.began + OLDEST_ROLL_CALL..blow.ended).contains(&start)
+            });
+            ranks > 1 && runs.len() < (ranks * (retries + 1)) as usize && !was_long_silent
         } else if says(&["no exit record", "ended before the job did"]) {
             lost_its_agent
-        } else if says(&["cannot write the host file: No space left"]) {
-            SITES.into_iter().any(|site| says(&[site]) && disk_was_full(site))
         } else if says(&["ended before the start", "vanished from the queue"]) {
             lost_its_agent || (says(&[WEST]) && struck(&[BatchLies, BatchForgets]))
         } else if says(&["PBS gives no exit status"]) {

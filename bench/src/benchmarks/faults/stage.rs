@@ -85,6 +85,7 @@ impl Stage {
             Site { accounts: vec![account], environment: vec![], ..south },
             fitted(Site {
                 keys: "poll_interval = '2s'\nrecord_delay = '5s'".into(),
+                relays_agents: true,
                 ..Site::new(WEST, &batch)
             }),
         ];

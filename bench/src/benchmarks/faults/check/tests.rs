@@ -84,6 +84,15 @@ fn any_other_end_needs_a_true_reason() {
     for reason in ["rank 1 exited with code 3", "killed by signal 9", "too late", "refused: no"] {
         caught("nothing bears out", |it| it.ends(Failed, reason));
     }
+    caught("nothing bears out", |it| {
+        it.ends(Failed, "at north: cannot write the host file: No space left on device");
+        it.blows.push(Blow {
+            fault: Fault::FullJobs,
+            target: "north".into(),
+            began: 0.0,
+            ended: 2.0,
+        });
+    });
     let fails = |it: &mut Story| {
         it.doctor("8 2.0 0", "8 2.0 3");
         it.ends(Failed, "rank 1 exited with code 3");
@@ -105,4 +114,18 @@ fn a_job_is_lost_only_with_its_own_agent() {
     };
     assert_eq!(lost_with("j"), Ok(()));
     assert!(lost_with("another").is_err());
+}
+
+#[test]
+fn a_start_is_missed_only_at_a_site_that_fell_silent_just_before_it() {
+    let silent_since = |began| {
+        verdict(|it| {
+            (it.ledger, it.told.log) = (format!("{FIRST}\n"), String::new());
+            it.ends(Failed, "`part2` at south: heard of the start too late to join it");
+            let (fault, target) = (Fault::SitePartition, "south".into());
+            it.blows.push(Blow { fault, target, began, ended: 4.0 });
+        })
+    };
+    assert_eq!(silent_since(0.9), Ok(()));
+    assert!(silent_since(-9.0).is_err());
 }
