@@ -5,7 +5,7 @@ use std::sync::Arc;
 use downbeat_api::{
     ApiError, Bay, Duplex, HostCredential, Link, ServerUrl, connect_site, ferry_to_site,
 };
-use downbeat_identity::Trust;
+use downbeat_identity::{Trust, same_subject};
 use downbeat_schemas::Subject;
 use downbeat_schemas::link::{FromSite, ToSite};
 
@@ -26,7 +26,7 @@ impl SitePath {
             Self::Parked(bay) => bay.link().await,
             Self::Dialled { url, subject, host, trust } => {
                 let (link, found) = connect_site(url, &host.credential(), trust.clone()).await?;
-                if subject.as_ref().is_some_and(|expected| *expected != found) {
+                if subject.as_ref().is_some_and(|expected| !same_subject(expected, &found)) {
                     return Err(ApiError::Untrusted(format!(
                         "{url} answers as {found}, which is not its configured `subject`"
                     )));

@@ -3,10 +3,11 @@
 //! A `/` starts a component only if an attribute and `=` follow, so `CN=host/ce.example.org` looks
 //! as it always has. A slash in a value that would start one is written `\x2F`.
 
-use downbeat_schemas::Subject;
+use downbeat_schemas::{SiteName, Subject};
 use openssl::error::ErrorStack;
 use openssl::nid::Nid;
 use openssl::x509::{X509Name, X509NameRef, X509Ref};
+use std::collections::BTreeMap;
 
 use crate::Rejection;
 
@@ -23,6 +24,11 @@ pub fn subject_of(certificate: &X509Ref) -> Result<Subject, Rejection> {
 /// `UID` and `USERID`.
 pub fn same_subject(one: &Subject, other: &Subject) -> bool {
     one == other || canonical(one.as_str()) == canonical(other.as_str())
+}
+
+/// Whether a job's `sites` have this one. A subject there may be spelt as in a broker's file.
+pub fn lists_site(sites: &BTreeMap<SiteName, Subject>, name: &SiteName, subject: &Subject) -> bool {
+    sites.get(name).is_some_and(|listed| same_subject(listed, subject))
 }
 
 /// Like [`same_subject`], with `*` for any text and `?` for any one character.

@@ -1,7 +1,7 @@
 //! Outputs come through a server, which could swap them. Their site's signature shows that it has not.
 
 use downbeat_api::PartOutputs;
-use downbeat_identity::{Rejection, Trust, verify_receipt};
+use downbeat_identity::{Rejection, Trust, lists_site, verify_receipt};
 use downbeat_schemas::{JobId, Mandate, Subject};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -22,7 +22,7 @@ pub fn check(
     trust: &Trust,
 ) -> Result<(), Unproven> {
     let (signer, receipt) = verify_receipt(&part.receipt, trust)?;
-    if job.sites.get(&receipt.site) != Some(&signer) {
+    if !lists_site(&job.sites, &receipt.site, &signer) {
         return Err(Unproven::Signer(signer));
     }
     let is_theirs = (&receipt.owner, &receipt.job) == (owner, &job.job)

@@ -7,7 +7,7 @@ use axum::extract::{Path, Request, State};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Router};
-use downbeat_identity::Trust;
+use downbeat_identity::{Trust, same_subject};
 use downbeat_schemas::link::{FromSite, ToSite};
 use downbeat_schemas::{SiteName, Subject, limits};
 use tokio::io::AsyncWriteExt;
@@ -70,7 +70,7 @@ async fn arrive(
 ) -> Result<Response, ApiError> {
     let caller = chain.verify(&parking.trust)?.subject;
     let bay = parking.bays().get(&name).and_then(Weak::upgrade);
-    let bay = bay.filter(|bay| bay.subject == caller).ok_or_else(|| {
+    let bay = bay.filter(|bay| same_subject(&bay.subject, &caller)).ok_or_else(|| {
         ApiError::Forbidden(format!(
             "the broker does not expect {caller} to dial in as `{name}`; its admin can add that \
              with `downbeat admin add-site`, giving this name and subject, and no URL"
@@ -108,9 +108,9 @@ impl Bay {
     /// As [`connect_site`](crate::connect_site), once the site has dialled.
     pub async fn link(&self) -> Result<(Link<ToSite, FromSite>, Subject), ApiError> {
         let Reversed { stream, chain } = self.call("/v1/link").await?;
-        let trust = self.trust.clone();
+        let (subject, trust) = (chain.verify(&self.trust)?.subject, self.trust.clone());
         let still_trusted = Box::new(move || chain.verify(&trust).is_ok());
-        Ok((Link::remote(stream, limits::MESSAGE, still_trusted), self.subject.clone()))
+        Ok((Link::remote(stream, limits::MESSAGE, still_trusted), subject))
     }
 
     /// As [`ferry_to_site`](crate::ferry_to_site), once the site has dialled.

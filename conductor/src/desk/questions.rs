@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use downbeat_api::ApiError;
 use downbeat_coalloc::job::{Job, Member};
-use downbeat_identity::random;
+use downbeat_identity::{lists_site, random};
 use downbeat_schemas::planning::{
     Explanation, Schedule, SiteSchedule, SiteVerdict, Slot, Stage, SubjobExplanation,
 };
@@ -28,7 +28,7 @@ impl Desk {
     ) -> Option<(Subject, downbeat_schemas::JobId)> {
         let entry = self.jobs.get(&placement.ticket)?;
         let job = &entry.record.job;
-        (job.listens_to(site, placement.serial) && entry.signed.sites.get(site) == Some(subject))
+        (job.listens_to(site, placement.serial) && lists_site(&entry.signed.sites, site, subject))
             .then(|| (job.owner.clone(), job.id.clone()))
     }
 

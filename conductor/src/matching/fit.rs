@@ -1,6 +1,7 @@
 //! One member against one site.
 
 use downbeat_coalloc::job::Member;
+use downbeat_identity::lists_site;
 use downbeat_schemas::{Needs, Queue, Reserve, SiteName, Span, Subjob};
 
 use crate::{Case, Sites};
@@ -83,7 +84,7 @@ pub(crate) fn is_closed(
     sites: &Sites,
 ) -> Result<bool, String> {
     let site = sites.get(name).ok_or("this server has no such site")?;
-    if site.subject().is_some_and(|subject| Some(subject) != case.signed.sites.get(name)) {
+    if site.subject().is_some_and(|subject| !lists_site(&case.signed.sites, name, subject)) {
         return Err("its certificate is not the one that the job was signed for".into());
     }
     let is_drained = |queue: Option<&str>| site.drains().any(|drain| drain.covers(queue));

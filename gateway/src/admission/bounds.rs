@@ -1,5 +1,6 @@
 //! Whether a share is within what its owner signed.
 
+use downbeat_identity::lists_site;
 use downbeat_schemas::array::Array;
 use downbeat_schemas::link::{Purpose, Share};
 use downbeat_schemas::{Mandate, Reserve, Span, Subjob};
@@ -22,7 +23,7 @@ impl Gate {
         let Some(subjob) = mandate.description.subjobs.iter().find(|it| it.name == *name) else {
             return beyond(format!("the job has no subjob `{name}`"));
         };
-        let is_listed = mandate.sites.get(&self.name) == Some(&self.subject);
+        let is_listed = lists_site(&mandate.sites, &self.name, &self.subject);
         if !is_listed || !mandate.description.allows(subjob, &self.name) {
             return Err(Refusal::SiteNotAllowed);
         }

@@ -1,6 +1,6 @@
 //! A conductor says where an earlier step's outputs are. Only an allowed site says what they are.
 
-use downbeat_identity::{Trust, verify_receipt};
+use downbeat_identity::{Trust, lists_site, verify_receipt};
 use downbeat_schemas::files::{FilePath, Passed, Receipt};
 use downbeat_schemas::{Outcome, Subject};
 
@@ -22,7 +22,7 @@ pub(crate) fn vet_passed(
 ) -> Result<Vec<Handed>, Outcome> {
     let vet = |Passed { inputs, signed, url }: &Passed| {
         let (signer, receipt) = verify_receipt(signed, trust).map_err(|why| why.to_string())?;
-        if mandate.sites.get(&receipt.site) != Some(&signer) {
+        if !lists_site(&mandate.sites, &receipt.site, &signer) {
             return Err(format!("{signer} signed for it, and is no site of this job"));
         }
         let is_from_its_step = |input: &&FilePath| {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use downbeat_api::{Duplex, FerryHost};
 use downbeat_files::errands::{ToSite, Wish};
 use downbeat_files::{Answerer, Ferry, FileError, FileResult};
+use downbeat_identity::same_subject;
 use downbeat_schemas::{PlacementId, Subject};
 use downbeat_store::StoreError;
 use futures_util::FutureExt;
@@ -81,7 +82,8 @@ impl Visitor {
     async fn is_a_site_of(&self, placement: &PlacementId) -> FileResult<bool> {
         let envelope = self.porter.store.part_envelope(placement).await.map_err(unreadable)?;
         let mandate = envelope.and_then(|envelope| envelope.unverified_mandate().ok());
-        Ok(mandate.is_some_and(|it| it.sites.values().any(|site| *site == self.subject))
+        Ok(mandate
+            .is_some_and(|it| it.sites.values().any(|site| same_subject(site, &self.subject)))
             && self.porter.gate.check_bans(&self.subject).is_ok())
     }
 }

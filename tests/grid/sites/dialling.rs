@@ -111,6 +111,23 @@ fn each_end_takes_only_the_certificate_that_it_lists() {
 }
 
 #[test]
+fn a_broker_may_spell_the_subject_of_either_kind_of_site_in_another_case() {
+    let grid = with_stranger();
+    let url = grid["north"].url.to_string();
+    admin(&grid, BROKER, &["add-site", "north", &url, "--subject", "/O=TEST/CN=North"]).text();
+    admin(&grid, BROKER, &["add-site", "west", "--subject", "/O=TEST/CN=West"]).text();
+    eventually("west is listed", || listed(&grid).len() == 2);
+    // Until the site has dialled, jobs are signed for the broker's spelling.
+    let command = "echo made > out";
+    let early = grid.user.submit(json!({"command": command, "site": "west", "outputs": ["out"]}));
+    dial(&grid, "west", &grid[BROKER].url.to_string());
+    all_are_linked(&grid, 2);
+    early.succeeds();
+    assert_eq!(grid.user.downbeat(&["cat", &early.id, "out"]).text(), "made\n");
+    grid.user.submit(json!({"command": "true", "site": "north"})).succeeds();
+}
+
+#[test]
 #[ignore = "needs root"]
 fn a_site_that_accepts_no_connection_is_co_allocated_as_root() {
     let mut network = Network::new();
