@@ -1,4 +1,5 @@
 use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
 use hyper::Uri;
@@ -19,6 +20,13 @@ pub struct ServerUrl {
 pub struct BadUrl(String);
 
 impl ServerUrl {
+    /// Where a server with this `listen` is reached from its own machine.
+    pub fn local(listen: SocketAddr) -> Self {
+        let address = Some(listen.ip()).filter(|it| !it.is_unspecified());
+        let host = address.unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string();
+        Self { host, port: listen.port() }
+    }
+
     pub fn authority(&self) -> String {
         let Self { host, port } = self;
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }

@@ -3,11 +3,12 @@
 //! A `/` starts a component only if an attribute and `=` follow, so `CN=host/ce.example.org` looks
 //! as it always has. A slash in a value that would start one is written `\x2F`.
 
+use std::collections::BTreeMap;
+
 use downbeat_schemas::{SiteName, Subject};
 use openssl::error::ErrorStack;
 use openssl::nid::Nid;
 use openssl::x509::{X509Name, X509NameRef, X509Ref};
-use std::collections::BTreeMap;
 
 use crate::Rejection;
 

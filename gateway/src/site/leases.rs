@@ -1,35 +1,14 @@
 //! A site runs each attempt of each task at most once, whatever its conductor leases.
 
 use downbeat_coalloc::part::{Action, Event};
-use downbeat_schemas::array::{Lease, Tally};
-use downbeat_schemas::{Mandate, Outcome, PlacementId};
+use downbeat_schemas::array::Lease;
+use downbeat_schemas::{Outcome, PlacementId};
 use downbeat_store::{AttemptKey, Change, TaskChange};
-use serde::{Deserialize, Serialize};
 
 use super::Site;
 use super::commit::Round;
 use super::placing::unreadable;
 use crate::admission::Refusal;
-
-/// What the owner of an array signed.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Extent {
-    tasks: u32,
-    attempts: u32,
-}
-
-impl Extent {
-    pub fn of(mandate: &Mandate) -> Option<Self> {
-        let tasks = mandate.description.array.as_ref()?.tasks();
-        Some(Self { tasks, attempts: mandate.attempts() })
-    }
-
-    fn covers(self, lease: &Lease) -> bool {
-        lease.tasks.end() <= self.tasks
-            && (1..=self.attempts).contains(&lease.attempt)
-            && lease.tasks.runs().count() <= Tally::MOST_RUNS
-    }
-}
 
 impl Site {
     pub(super) async fn vet_lease(&mut self, id: &PlacementId, lease: Lease) -> Event {

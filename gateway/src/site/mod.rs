@@ -18,6 +18,7 @@ mod lookout;
 mod oversight;
 mod placing;
 mod polls;
+mod record;
 mod recount;
 mod retention;
 mod scratch;
@@ -31,27 +32,27 @@ pub(crate) use backlog::Backlog;
 use commit::Round;
 use downbeat_api::{Guest, LinkSender, ServerUrl};
 use downbeat_coalloc::contention::Contention;
-use downbeat_coalloc::part::{Event, Part, Rules};
-use downbeat_coalloc::share;
+use downbeat_coalloc::part::{Event, Rules};
 use downbeat_identity::Peer;
 use downbeat_schemas::agent::{Contact, Secret, ToAgent};
-use downbeat_schemas::batch::{BatchError, BatchJob, BatchState, ListedJob, Slots, Tag};
-use downbeat_schemas::link::{Cursor, Epoch, Instruction, Share};
-use downbeat_schemas::{Capacity, Moment, Needs, PlacementId, SiteView, Span, Subject};
-use downbeat_store::{AttemptKey, Record, Store, StoreError};
+use downbeat_schemas::batch::{BatchError, BatchState, ListedJob, Tag};
+use downbeat_schemas::link::{Cursor, Epoch, Instruction};
+use downbeat_schemas::{Capacity, Moment, PlacementId, SiteView, Span, Subject};
+use downbeat_store::{Record, Store, StoreError};
 use instructions::{Admission, Feed, Follower};
 pub(crate) use links::{SiteHandle, is_same_secret};
 pub(crate) use liveness::LivePart;
 use liveness::Liveness;
 use load::Load;
 use polls::Poller;
-use serde::{Deserialize, Serialize};
+use record::PartRecord;
+use serde::Deserialize;
 use switchboard::Switchboard;
 use tokio::sync::{mpsc, oneshot, watch};
 use turns::Turns;
 
 use crate::admission::Gate;
-use crate::worker::{Booking, PartName, Workers};
+use crate::worker::Workers;
 use crate::{Config, StartError};
 
 const INBOX: usize = 256;
@@ -141,38 +142,6 @@ struct AgentLink {
     sender: LinkSender<ToAgent>,
     /// Dropping it ends the connection.
     _held: oneshot::Sender<()>,
-}
-
-/// What is stored of a part.
-#[derive(Serialize, Deserialize)]
-struct PartRecord {
-    id: PlacementId,
-    conductor: Subject,
-    key: AttemptKey,
-    revision: u32,
-    account: Option<String>,
-    groups: Vec<String>,
-    arrived: Moment,
-    share: Share,
-    /// Its job declares ports.
-    has_ports: bool,
-    array: Option<Box<leases::Extent>>,
-    is_interactive: bool,
-    /// What it is charged to.
-    project: Option<String>,
-    needs: Arc<Needs>,
-    booking: Arc<Booking>,
-    secret: Secret,
-    /// When `fork` gave it cores, and which.
-    slots: Option<Box<(Moment, Slots)>>,
-    /// The part forgets it when it is over, and the audit log still needs it.
-    batch_id: Option<String>,
-    /// By an admin of the site.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    is_held: bool,
-    /// As they were reported, for a conductor that has forgotten.
-    results: Option<Box<downbeat_schemas::files::Results>>,
-    part: Part,
 }
 
 /// An unsettled part.
@@ -411,42 +380,5 @@ impl Site {
             self.contention.bars(id, &record.share) || self.load.drain_of(record).is_some();
         self.turns.track(record, is_barred, now);
         self.load.track(record, holds_cores);
-    }
-}
-
-impl PartRecord {
-    /// The account whose worker acts for it.
-    fn caller(&self, config: &Config) -> Option<String> {
-        match self.part.window() {
-            Some(_) => config.reserver_for(self.account.as_ref()),
-            None => self.account.clone(),
-        }
-    }
-
-    /// Parts come in floods that are much alike.
-    fn share_memory_with(&mut self, other: &Self) {
-        share(&mut self.conductor, &other.conductor);
-        share(&mut self.key.owner, &other.key.owner);
-        share(&mut self.key.subjob, &other.key.subjob);
-        share(&mut self.share.subjob, &other.key.subjob);
-        share(&mut self.needs, &other.needs);
-        share(&mut self.booking, &other.booking);
-    }
-
-    fn holds_cores(&self) -> bool {
-        self.part.is_allocated() || (self.slots.is_some() && self.part.holds_turn())
-    }
-
-    fn name(&self) -> PartName {
-        PartName {
-            job: self.key.job.clone(),
-            subjob: self.key.subjob.clone(),
-            placement: self.id.clone(),
-        }
-    }
-
-    fn batch_job(&self) -> Option<BatchJob> {
-        let id = self.part.batch_id()?.clone();
-        Some(BatchJob { tag: Tag::new(self.id.clone()), id, since: self.arrived })
     }
 }

@@ -10,6 +10,7 @@ use downbeat_store::{AttemptKey, Change, StoreError, weigh_envelope};
 
 use super::calls::stored_placement;
 use super::disclosure::screen_limit;
+use super::record::Extent;
 use super::{PartRecord, Site};
 use crate::admission::{Admitted, Refusal};
 use crate::worker::Booking;
@@ -31,7 +32,7 @@ impl Site {
         admitted: Admitted,
     ) -> Result<(), Outcome> {
         let Admitted { owner, groups, account, mandate, subjob, needs, .. } = admitted;
-        let array = super::leases::Extent::of(&mandate).map(Box::new);
+        let array = Extent::of(&mandate).map(Box::new);
         let key = AttemptKey {
             owner,
             job: mandate.job,

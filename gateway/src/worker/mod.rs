@@ -6,6 +6,7 @@
 pub(crate) mod errands;
 pub(crate) mod files;
 mod job_directory;
+mod messages;
 mod pool;
 mod program;
 mod serve;
@@ -14,83 +15,26 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use downbeat_identity::Rejection;
-use downbeat_schemas::agent::{ArrayOrders, Contact, Numbered, Orders, Secret};
+use downbeat_schemas::Needs;
+use downbeat_schemas::agent::{ArrayOrders, Orders};
 use downbeat_schemas::array::Array;
 use downbeat_schemas::batch::{
-    BatchAction, BatchError, BatchId, BatchJob, BatchRequest, BatchState, ReservationRequest,
-    Reserving, Slots, Tag,
+    BatchError, BatchId, BatchRequest, ReservationRequest, Reserving, Tag,
 };
-use downbeat_schemas::gram::Failure;
-use downbeat_schemas::link::{Placement, Purpose, Window};
-use downbeat_schemas::{Moment, Needs, Span, Subject};
+use downbeat_schemas::link::{Purpose, Window};
 use downbeat_site_adapters::{Adapter, not_started};
-use errands::{Answer, Errand, Runner};
+use errands::Runner;
 use job_directory::JobDirectory;
 pub(crate) use job_directory::PartName;
 pub use job_directory::make_private;
+pub(crate) use messages::{Booking, Reply, Request, Submission};
 pub(crate) use pool::Workers;
-use serde::{Deserialize, Serialize};
 pub use serve::serve_account;
 
 use crate::admission::{Admitted, Gate, Refusal};
 use crate::disk::{on_disk, own_name};
 use crate::error::cannot;
 use crate::{Config, StartError};
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Request {
-    /// A job or a reservation, as its placement says.
-    Submit(Box<Submission>),
-    FindReservation(Tag),
-    Unreserve(BatchJob),
-    Find {
-        tag: Tag,
-        since: Moment,
-    },
-    Poll(Vec<BatchJob>),
-    Act(BatchJob, BatchAction),
-    /// With each journal's position.
-    Collect(PartName, Vec<(u32, u64)>),
-    Clean(PartName),
-    Gram(Errand),
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Reply {
-    Submitted(BatchId),
-    Busy(Option<Moment>),
-    Found(Option<BatchId>),
-    Polled(Vec<BatchState>),
-    Collected { entries: Vec<(u32, Numbered)>, log: String },
-    Gram(Result<Answer, Failure>),
-    Done,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Submission {
-    pub name: PartName,
-    pub sender: Subject,
-    pub placement: Placement,
-    pub arrived: Moment,
-    pub booking: Booking,
-    pub slots: Option<Slots>,
-    pub gatekeeper: Contact,
-    pub secret: Secret,
-}
-
-/// What the site decided where the description is silent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Booking {
-    pub queue: String,
-    /// The program's own.
-    pub walltime: Span,
-    /// How long the agent may wait for its grant.
-    pub hold: Span,
-    /// What the batch system is asked for.
-    pub limit: Span,
-    /// One of ours that it runs in.
-    pub reservation: Option<BatchId>,
-}
 
 pub(crate) struct Worker {
     config: Arc<Config>,

@@ -1,6 +1,5 @@
 //! Whether servers answer, as whom, and what their clocks say.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -106,9 +105,7 @@ pub(super) async fn check_running(
     report: &Report,
 ) -> bool {
     let Server { role, listen, .. } = *server;
-    let address = Some(listen.ip()).filter(|it| !it.is_unspecified());
-    let address = address.unwrap_or(Ipv4Addr::LOCALHOST.into());
-    let url = ServerUrl { host: address.to_string(), port: listen.port() };
+    let url = ServerUrl::local(listen);
     let answer =
         sound_until_ready(&url).await.map_err(|why| format!("the {role} does not answer: {why}"));
     let remedy = format!(

@@ -32,8 +32,6 @@ pub async fn connect(config: &Path) -> Result<Client> {
     let host =
         Credential::load(&directory.join(certificate), &directory.join(key)).map_err(failure)?;
     let trust = Arc::new(Trust::open(&directory.join(trust)).map_err(failure)?);
-    let port = listen.map_or(GATEKEEPER_PORT, |it| it.port());
-    let address = listen.map(|it| it.ip()).filter(|it| !it.is_unspecified());
-    let url = ServerUrl { host: address.unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string(), port };
+    let url = ServerUrl::local(listen.unwrap_or((Ipv4Addr::UNSPECIFIED, GATEKEEPER_PORT).into()));
     Client::connect_to_own(url, &host, trust).await.map_err(failure)
 }

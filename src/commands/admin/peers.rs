@@ -1,7 +1,7 @@
 //! Adds and removes a broker's sites, and a site's brokers.
 
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 
 use downbeat_api::admin::Filter;
@@ -161,11 +161,9 @@ fn checked<Config: Reloadable>(draft: &Draft) -> Result<Config> {
         .map_err(|why| miette!("{draft} is left as it was, since it would not work: {why}"))
 }
 
-fn is_running(mut listen: SocketAddr) -> bool {
-    if listen.ip().is_unspecified() {
-        listen.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    !TcpStream::connect(listen).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+fn is_running(listen: SocketAddr) -> bool {
+    let call = TcpStream::connect(ServerUrl::local(listen).authority());
+    !call.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
 }
 
 /// With `may_miss`, the file has changed, and may be a standby's, which passes the call on.

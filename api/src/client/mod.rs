@@ -1,30 +1,28 @@
-//! The job API, from the caller's side.
+//! The job API, from the caller's side: connections, and how a call is made on one.
 
 mod admin;
 mod files;
+mod jobs;
+mod updates;
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use downbeat_identity::{BearerToken, Credential, Proof, Trust};
-use downbeat_schemas::array::FailedTasks;
-use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
-use downbeat_schemas::usage::{UsageQuery, UsageRecord, UsageRow};
-use downbeat_schemas::{Control, Envelope, JobStatus, Moment, SiteStatus, Subject, Update, limits};
-use http_body_util::{BodyExt, Full};
+use downbeat_schemas::{Moment, Subject};
+use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, HOST, UPGRADE};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::TokioIo;
 use openssl::ssl::SslContext;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
+pub use updates::Updates;
 
-use crate::dial::{LINK_PROTOCOL, Requester, client_context, dial, read_body, subject_if_trusted};
-use crate::jobs::Submission;
-use crate::{Addresses, ApiError, Follow, Identity, JobQuery, Link, LiveLink, Login, ServerUrl};
+use crate::dial::{Requester, client_context, dial, read_body, subject_if_trusted};
+use crate::{Addresses, ApiError, ServerUrl};
 
 /// A server answers, or sends a blank line on a stream, well within this.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -129,104 +127,6 @@ impl Client {
     /// The subject of the server's certificate, which a mandate must name.
     pub fn server(&self) -> &Subject {
         &self.0.server
-    }
-
-    pub async fn issuers(&self) -> Result<Vec<Login>, ApiError> {
-        self.get("/v1/issuers").await
-    }
-
-    pub async fn identity(&self) -> Result<Identity, ApiError> {
-        self.get("/v1/caller").await
-    }
-
-    pub async fn sites(&self) -> Result<Vec<SiteStatus>, ApiError> {
-        self.get("/v1/sites").await
-    }
-
-    pub async fn submit(&self, envelope: &Envelope) -> Result<JobStatus, ApiError> {
-        self.post("/v1/jobs", &Submission { envelope: envelope.clone() }).await
-    }
-
-    pub async fn revise(&self, envelope: &Envelope) -> Result<JobStatus, ApiError> {
-        self.post("/v1/revisions", &Submission { envelope: envelope.clone() }).await
-    }
-
-    pub async fn jobs(&self, query: &JobQuery) -> Result<Vec<JobStatus>, ApiError> {
-        self.get(&format!("/v1/jobs?{}", query_string(query)?)).await
-    }
-
-    pub async fn status(&self, job: &str) -> Result<JobStatus, ApiError> {
-        self.get(&job_path(job)?).await
-    }
-
-    pub async fn envelope(&self, job: &str) -> Result<Envelope, ApiError> {
-        let Submission { envelope } = self.get(&format!("{}/envelope", job_path(job)?)).await?;
-        Ok(envelope)
-    }
-
-    pub async fn control(&self, job: &str, what: Control) -> Result<JobStatus, ApiError> {
-        self.post(&format!("{}/control", job_path(job)?), &what).await
-    }
-
-    pub async fn follow(&self, job: &str, how: &Follow) -> Result<Updates, ApiError> {
-        let path = format!("{}/updates?{}", job_path(job)?, query_string(how)?);
-        let (response, requester) = self.send(Method::GET, &path, vec![]).await?;
-        let home = Some((self.clone(), requester));
-        Ok(Updates { body: response.into_body(), unread: BytesMut::new(), home })
-    }
-
-    pub async fn attach(&self, job: &str) -> Result<LiveLink, ApiError> {
-        let request =
-            Request::builder().header(CONNECTION, "upgrade").header(UPGRADE, LINK_PROTOCOL);
-        let (response, _) =
-            self.send_with(request, &format!("{}/live", job_path(job)?), vec![]).await?;
-        let stream = hyper::upgrade::on(response).await.map_err(unanswered)?;
-        Ok(Link::remote(TokioIo::new(stream), limits::MESSAGE, Box::new(|| true)))
-    }
-
-    pub async fn usage(&self, query: &UsageQuery) -> Result<Vec<UsageRow>, ApiError> {
-        self.get(&format!("/v1/usage?{}", query_string(query)?)).await
-    }
-
-    pub async fn job_usage(&self, job: &str) -> Result<Vec<UsageRecord>, ApiError> {
-        self.get(&format!("{}/usage", job_path(job)?)).await
-    }
-
-    pub async fn dry_run(&self, envelope: &Envelope) -> Result<Explanation, ApiError> {
-        self.post("/v1/dry-runs", &Submission { envelope: envelope.clone() }).await
-    }
-
-    pub async fn discard_output(&self, job: &str) -> Result<(), ApiError> {
-        self.call(Method::POST, &format!("{}/discard-output", job_path(job)?), vec![]).await
-    }
-
-    pub async fn explain(&self, job: &str) -> Result<Explanation, ApiError> {
-        self.get(&format!("{}/explanation", job_path(job)?)).await
-    }
-
-    pub async fn failed_tasks(
-        &self,
-        job: &str,
-        after: Option<u32>,
-    ) -> Result<Vec<FailedTasks>, ApiError> {
-        let query = query_string(&crate::jobs::TaskPage { after })?;
-        self.get(&format!("{}/failed-tasks?{query}", job_path(job)?)).await
-    }
-
-    pub async fn schedule(&self) -> Result<Schedule, ApiError> {
-        self.get("/v1/schedule").await
-    }
-
-    pub async fn policies(&self) -> Result<Policies, ApiError> {
-        self.get("/v1/policy").await
-    }
-
-    pub async fn switch_policy(&self, switch: &PolicySwitch) -> Result<Policies, ApiError> {
-        self.post("/v1/policy", switch).await
-    }
-
-    pub async fn portal_link(&self) -> Result<crate::PortalLink, ApiError> {
-        self.call(Method::POST, "/v1/portal-links", vec![]).await
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
@@ -366,40 +266,4 @@ fn job_path(job: &str) -> Result<String, ApiError> {
 
 fn query_string(query: &impl Serialize) -> Result<String, ApiError> {
     serde_urlencoded::to_string(query).map_err(|error| ApiError::Invalid(error.to_string()))
-}
-
-/// The updates of one job, as [`Follow`] describes them.
-pub struct Updates {
-    body: Incoming,
-    unread: BytesMut,
-    /// Where the connection goes back to, once the stream is read to its end.
-    home: Option<(Client, Requester)>,
-}
-
-impl Updates {
-    /// `None` at the stream's end; an error if the connection broke first. Safe to cancel.
-    pub async fn next(&mut self) -> Result<Option<Update>, ApiError> {
-        loop {
-            if let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
-                let line = self.unread.split_to(end + 1);
-                if end > 0 {
-                    return serde_json::from_slice(&line).map_err(unanswered);
-                }
-                continue;
-            }
-            if self.unread.len() as u64 > limits::MESSAGE.bytes() {
-                return Err(unanswered("a line is too long"));
-            }
-            let Some((client, _)) = &self.home else { return Ok(None) };
-            let frame = client.unless_stalled(timeout(PATIENCE, self.body.frame())).await?;
-            let Some(frame) = frame.map_err(unanswered)? else {
-                if let Some((client, requester)) = self.home.take() {
-                    client.keep(requester);
-                }
-                return Ok(None);
-            };
-            self.unread
-                .extend_from_slice(frame.map_err(unanswered)?.data_ref().map_or(&[], |it| it));
-        }
-    }
 }
