@@ -37,7 +37,11 @@ pub fn draw(leads: &[Lead]) -> String {
                 top + 28.0
             ),
             format!("<path d='M{} {}v22' stroke='black' stroke-width='2'/>", x(*goal), top + 17.0),
-            format!("<text x='{}' y='{}'>{times:.0}×</text>", end.max(x(*goal)) + 6.0, top + 33.0),
+            format!(
+                "<text x='{}' y='{}' fill='white'>{times:.1}×</text>",
+                MARGIN + 4.0,
+                top + 33.0
+            ),
         ]);
     }
     format!(
