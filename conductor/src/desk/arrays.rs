@@ -95,7 +95,7 @@ impl Desk {
     /// Sites change and allocations stall with no news for an array. One that has come back may
     /// also have missed leases.
     pub(super) fn rouse_arrays(&mut self, linked: Option<&SiteName>) {
-        let arrays = self.jobs.iter().filter(|(_, entry)| !entry.record.job.is_in_doubt());
+        let arrays = self.parents().filter(|(_, entry)| !entry.record.job.is_in_doubt());
         let arrays = arrays.filter_map(|(it, entry)| Some((it, entry.record.sweep.as_deref()?)));
         let repeats = |(ticket, sweep): (&Ticket, &Sweep)| {
             (ticket.clone(), linked.map(|site| sweep.repeat(site)).unwrap_or_default())

@@ -162,6 +162,7 @@ impl Desk {
         }
         if job.is_settled() {
             self.quotas.give_back(&job.owner, ticket, entry.weight);
+            self.parents.remove(ticket);
             self.jobs.remove(ticket);
         }
     }

@@ -8,7 +8,7 @@ use downbeat_identity::random;
 use downbeat_schemas::{Control, Description, Envelope, Moment, Output, Ticket};
 use downbeat_store::{Change, StoreError, StoredOutput};
 
-use super::Desk;
+use super::{Desk, Entry};
 use crate::Signed;
 use crate::record::{JobRecord, Kin, Lack, Take};
 use crate::workflow::Workflow;
@@ -50,6 +50,10 @@ impl Family {
 }
 
 impl Desk {
+    pub(super) fn parents(&self) -> impl Iterator<Item = (&Ticket, &Entry)> {
+        self.parents.iter().filter_map(|ticket| Some((ticket, &**self.jobs.get(ticket)?)))
+    }
+
     pub(super) fn rouse(&mut self, parent: &Ticket) {
         self.roused.entry(parent.clone()).or_default();
     }

@@ -138,6 +138,8 @@ pub(crate) struct Desk {
     post_office: Option<Arc<PostOffice>>,
     jobs: HashMap<Ticket, Box<Entry>>,
     tickets: HashMap<(Subject, JobId), Ticket>,
+    /// The arrays and workflows among `jobs`.
+    parents: BTreeSet<Ticket>,
     /// The jobs that have something at each site, configured or not.
     present: HashMap<SiteName, HashSet<Ticket>>,
     commons: Commons,
@@ -175,6 +177,7 @@ impl Desk {
             post_office: settings.post_office.clone(),
             jobs: HashMap::new(),
             tickets: HashMap::new(),
+            parents: BTreeSet::new(),
             present: HashMap::new(),
             commons: Commons::default(),
             last_adopted: None,
@@ -312,6 +315,7 @@ impl Desk {
         }
         let family = Family::of(&signed, envelope);
         if family.is_some() {
+            self.parents.insert(ticket.clone());
             self.rouse(&ticket);
         }
         let weight = self.quotas.take(&record.job, &signed.description);

@@ -50,7 +50,7 @@ impl Desk {
 
     /// Their plans may count on a site that has come or gone.
     pub(super) fn rouse_workflows(&mut self) {
-        let workflows = self.jobs.iter().filter(|(_, it)| it.signed.description.is_workflow());
+        let workflows = self.parents().filter(|(_, it)| it.signed.description.is_workflow());
         for ticket in workflows.map(|(ticket, _)| ticket.clone()).collect::<Vec<_>>() {
             self.rouse(&ticket);
         }
