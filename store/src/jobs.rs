@@ -5,6 +5,7 @@ use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::task::spawn_blocking;
 
+use crate::database::Connection;
 use crate::error::Failure;
 use crate::sql::query;
 use crate::{Store, StoreError, decode, decode_all, signed};
@@ -59,6 +60,18 @@ impl Store {
         let query = query("SELECT record FROM jobs WHERE owner = $1 AND id = $2");
         let query = query.bind(owner.as_str()).bind(id.as_str());
         query.look_up(&self.database).await?.pop().map(|record: String| decode(&record)).transpose()
+    }
+
+    /// For the task that commits. Each commit empties the readers' caches, but not the writer's.
+    pub async fn has_job(&self, owner: &Subject, id: &JobId) -> Result<bool, StoreError> {
+        let query = query("SELECT id FROM jobs WHERE owner = $1 AND id = $2");
+        let query = query.bind(owner.as_str()).bind(id.as_str());
+        Ok(match &mut *self.writer.lock().await {
+            Some(writer @ Connection::Sqlite(_)) => {
+                !query.rows_on::<(String,)>(writer).await?.is_empty()
+            }
+            _ => !query.look_up(&self.database).await?.is_empty(),
+        })
     }
 
     /// Whether a job or a child has it.

@@ -72,7 +72,7 @@ impl Desk {
         if mandate.description.is_workflow() {
             return self.admit_steps(ticket, owner, groups, mandate).map(|()| (job, signed));
         }
-        Options::of(case, &self.sites).map_err(ApiError::Invalid)?;
+        Options::check(case, &self.sites).map_err(ApiError::Invalid)?;
         if let Some(Err(why)) = self.lodging(case) {
             return Err(ApiError::Invalid(why));
         }
@@ -217,6 +217,9 @@ impl Desk {
         let Submission { owner, mandate, envelope, .. } = submission;
         let (ticket, found) = match self.tickets.get(&(owner.clone(), mandate.job.clone())) {
             Some(ticket) => (ticket.clone(), Found::Live(ticket.clone())),
+            None if !self.store.has_job(owner, &mandate.job).await.map_err(unavailable)? => {
+                return Ok(None);
+            }
             None => match self.store.job(owner, &mandate.job).await.map_err(unavailable)? {
                 Some(JobRecord { job, .. }) => {
                     (job.ticket.clone(), Found::Settled(job.status().into()))
@@ -235,11 +238,12 @@ impl Desk {
     }
 }
 
-/// Those of one minute begin alike. They then lie together in the indexes of a large store.
+/// It begins with the time, so that new jobs lie together in the indexes of a large store.
+/// Fifty random bits remain.
 fn timely_ticket() -> Ticket {
-    let (mut digits, minute) = (random::<16>(), Moment::now().secs() / 60);
-    for (digit, shift) in digits.iter_mut().zip([10, 5, 0]) {
-        *digit = (minute >> shift) as u8;
+    let (mut digits, ticks) = (random::<16>(), Moment::now().micros() >> 15);
+    for (digit, shift) in digits.iter_mut().zip([25, 20, 15, 10, 5, 0]) {
+        *digit = (ticks >> shift) as u8;
     }
     Ticket::from_random(digits)
 }

@@ -65,6 +65,17 @@ impl Options {
         Ok(options)
     }
 
+    /// Fails as [`Self::of`] does. For most jobs, the first site that fits settles it.
+    pub fn check(case: Case, sites: &Sites) -> Result<(), String> {
+        if let [member] = case.job.members()
+            && judge(case, member, sites)
+                .any(|(_, fit)| fit.is_ok_and(|it| it.most >= member.count))
+        {
+            return Ok(());
+        }
+        Self::of(case, sites).map(drop)
+    }
+
     /// How the members come by their `shares`. `wait` is the queueing to expect for a want at a site.
     pub fn plan(
         &self,

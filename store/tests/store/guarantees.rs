@@ -60,9 +60,12 @@ async fn a_commit_is_all_or_nothing(place: Database) {
     store.commit(&clash).await.unwrap_err();
     assert_eq!(notes(&store).await, [""; 0]);
 
+    let (owner, id) = ("/CN=User".parse().unwrap(), "the-one-id".parse().unwrap());
+    assert!(!store.has_job(&owner, &id).await.unwrap());
     store.commit(&[note("next"), job("ticket-two")]).await.unwrap();
+    assert!(store.has_job(&owner, &id).await.unwrap());
     assert_eq!(notes(&store).await, ["next"]);
-    let kept = store.job(&"/CN=User".parse().unwrap(), &"the-one-id".parse().unwrap()).await;
+    let kept = store.job(&owner, &id).await;
     assert_eq!(kept.unwrap(), Some("ticket-two".to_owned()));
 }
 
