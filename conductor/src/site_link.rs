@@ -25,10 +25,16 @@ impl Conductor {
             Ok(cursor) => cursor,
             Err(error) => return error.to_string(),
         };
+        let known_store = cursor.as_ref().map(|it| it.store.clone());
         link.send(ToSite::Hello { protocol: PROTOCOL, epoch: self.store.epoch().clone(), cursor });
         let number = CONNECTIONS.fetch_add(1, Ordering::Relaxed);
         match link.recv().await {
             Some(FromSite::Welcome { name: given, store, backlog, view }) if given == *name => {
+                if known_store.is_some_and(|known| known != store)
+                    && let Err(reason) = self.admit_successor(name).await
+                {
+                    return reason;
+                }
                 let view = on_our_clock(view, link.clock());
                 self.switchboard.link_site(name, Some(link.sender().clone()));
                 let link =

@@ -7,11 +7,11 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::Router;
-use downbeat_identity::{Trust, same_subject};
+use downbeat_identity::{Trust, random, same_subject};
 use downbeat_schemas::{SiteName, Subject};
 use tokio::io::AsyncReadExt;
 use tokio::sync::mpsc;
@@ -32,6 +32,8 @@ pub(super) const BEAT_EVERY: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_millis(2500);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// Tells this gatekeeper from another that was given the same name and certificate.
+static PROCESS: LazyLock<u64> = LazyLock::new(|| u64::from_ne_bytes(random()));
 
 /// A connection that a site dialled, and the chain that its other end showed.
 pub(super) struct Reversed {
@@ -87,7 +89,7 @@ impl Dialler {
             }
         });
         let (mut dialled, url) = reached.await?;
-        let path = format!("{ROUTE}/{}", self.site);
+        let path = format!("{ROUTE}/{}?{}", self.site, *PROCESS);
         let stream = timeout(SILENCE, dialled.upgrade(url, &path)).await;
         let stream = stream.map_err(|_| ApiError::Retry(format!("{url} does not answer")))??;
         Ok(Reversed { stream: Box::new(stream), chain: PresentedChain(dialled.chain.into()) })

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use axum::extract::{Path, Request, State};
+use axum::extract::{Path, RawQuery, Request, State};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Extension, Router};
@@ -31,9 +31,14 @@ pub struct Bay {
     subject: Subject,
     trust: Arc<Trust>,
     /// Only the newest, since the site has given up any before it.
-    spare: tokio::sync::Mutex<Option<Reversed>>,
+    spare: tokio::sync::Mutex<Option<(Process, Reversed)>>,
     arrived: Notify,
+    /// Whose link is open. Until that ends, no other is heard.
+    tenant: Mutex<Weak<Process>>,
 }
+
+/// What a gatekeeper calls itself for as long as it runs.
+type Process = Option<String>;
 
 impl Parking {
     pub fn new(trust: Arc<Trust>) -> Arc<Self> {
@@ -47,6 +52,7 @@ impl Parking {
             trust: self.trust.clone(),
             spare: Default::default(),
             arrived: Notify::new(),
+            tenant: Mutex::default(),
         });
         self.bays().insert(name.clone(), Arc::downgrade(&bay));
         tokio::spawn(keep_beating(Arc::downgrade(&bay)));
@@ -65,6 +71,7 @@ impl Parking {
 async fn arrive(
     State(parking): State<Arc<Parking>>,
     Path(name): Path<SiteName>,
+    RawQuery(process): RawQuery,
     Extension(chain): Extension<PresentedChain>,
     request: Request,
 ) -> Result<Response, ApiError> {
@@ -76,9 +83,14 @@ async fn arrive(
              with `downbeat admin add-site`, giving this name and subject, and no URL"
         ))
     })?;
+    if !bay.is_open_to(&process) {
+        return Err(ApiError::Conflict(format!(
+            "another gatekeeper is linked as `{name}`; stop one of the two, or give each its own name"
+        )));
+    }
     upgrade(request, move |stream| {
         tokio::spawn(async move {
-            *bay.spare.lock().await = Some(Reversed { stream: Box::new(stream), chain });
+            *bay.spare.lock().await = Some((process, Reversed { stream: Box::new(stream), chain }));
             bay.arrived.notify_waiters();
         });
     })
@@ -89,7 +101,7 @@ async fn keep_beating(bay: Weak<Bay>) {
         sleep(BEAT_EVERY).await;
         let Some(bay) = bay.upgrade() else { return };
         let mut parked = bay.spare.lock().await;
-        if let Some(spare) = &mut *parked
+        if let Some((_, spare)) = &mut *parked
             && !spare.takes(BEAT).await
         {
             *parked = None;
@@ -107,29 +119,42 @@ impl Reversed {
 impl Bay {
     /// As [`connect_site`](crate::connect_site), once the site has dialled.
     pub async fn link(&self) -> Result<(Link<ToSite, FromSite>, Subject), ApiError> {
-        let Reversed { stream, chain } = self.call("/v1/link").await?;
+        let (process, Reversed { stream, chain }) = self.call("/v1/link").await?;
         let (subject, trust) = (chain.verify(&self.trust)?.subject, self.trust.clone());
-        let still_trusted = Box::new(move || chain.verify(&trust).is_ok());
+        let tenancy = Arc::new(process);
+        *self.tenant() = Arc::downgrade(&tenancy);
+        let still_trusted = Box::new(move || {
+            let _lasts_as_long_as_the_link = &tenancy;
+            chain.verify(&trust).is_ok()
+        });
         Ok((Link::remote(stream, limits::MESSAGE, still_trusted), subject))
     }
 
     /// As [`ferry_to_site`](crate::ferry_to_site), once the site has dialled.
     pub async fn ferry(&self) -> Result<Box<dyn Duplex>, ApiError> {
-        Ok(self.call("/v1/ferry").await?.stream)
+        Ok(self.call("/v1/ferry").await?.1.stream)
     }
 
-    async fn call(&self, path: &str) -> Result<Reversed, ApiError> {
+    fn tenant(&self) -> MutexGuard<'_, Weak<Process>> {
+        self.tenant.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_open_to(&self, process: &Process) -> bool {
+        self.tenant().upgrade().is_none_or(|tenant| *tenant == *process)
+    }
+
+    async fn call(&self, path: &str) -> Result<(Process, Reversed), ApiError> {
         loop {
             let arrival = self.arrived.notified();
-            let Some(mut spare) = self.spare.lock().await.take() else {
+            let Some((process, mut spare)) = self.spare.lock().await.take() else {
                 arrival.await;
                 continue;
             };
             // It may have been revoked while it waited.
             spare.chain.verify(&self.trust)?;
-            if spare.takes(CALL).await {
+            if self.is_open_to(&process) && spare.takes(CALL).await {
                 let stream = upgrade_over(spare.stream, self.name.as_str(), path).await?;
-                return Ok(Reversed { stream, chain: spare.chain });
+                return Ok((process, Reversed { stream, chain: spare.chain }));
             }
         }
     }

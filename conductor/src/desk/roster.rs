@@ -38,6 +38,25 @@ impl Conductor {
         })
         .await
     }
+
+    /// For a gatekeeper with another store than the site's last. It knows none of the parts there,
+    /// so they would be called lost, and run again, while they may well run on.
+    pub(crate) async fn admit_successor(&self, name: &SiteName) -> Result<(), String> {
+        let name = name.clone();
+        let verdict = self.consult(move |desk| {
+            let since = desk.sites.get(&name).and_then(|site| site.known.silent_since);
+            let is_given_up = since.is_some_and(|since| Moment::now() - since >= desk.silence);
+            if is_given_up || desk.present.get(&name).is_none_or(|jobs| jobs.is_empty()) {
+                return Ok(());
+            }
+            Err(format!(
+                "this gatekeeper has another `state` than the one where jobs still have parts; \
+                 bring that one back, or this one takes its place after {} of silence",
+                desk.silence
+            ))
+        });
+        verdict.await.map_err(|error| error.to_string())?
+    }
 }
 
 impl Desk {

@@ -26,6 +26,9 @@ pub enum Change {
         /// The subject of its host certificate
         #[arg(long, required_unless_present = "address")]
         subject: Option<Subject>,
+        /// Change a listed site even while jobs have parts there
+        #[arg(long)]
+        force: bool,
     },
     /// Take a site from the broker of --config
     RemoveSite {
@@ -64,7 +67,12 @@ impl Change {
             _ => {}
         }
         let is_shared = draft.has("store");
+        let before = sites_of(&draft);
         let done = self.edit(&mut draft)?;
+        let after = sites_of(&draft);
+        let is_altered = |name: &SiteName| {
+            before.get(name.as_str()).is_some_and(|old| after.get(name.as_str()) != Some(old))
+        };
         let listen = match is_for_broker {
             true => checked::<downbeat_broker::Config>(&draft)?.listen,
             false => checked::<downbeat_gateway::Config>(&draft)?.listen,
@@ -75,7 +83,7 @@ impl Change {
         };
         let mut server = connect().await?;
         if let Some(server) = &server {
-            self.check_idle(server).await?;
+            self.check_idle(server, is_altered).await?;
         }
         let has_changed = draft.save()?;
         // A server reads its file again once it listens, so one that starts now misses nothing.
@@ -91,7 +99,7 @@ impl Change {
 
     fn edit(&self, draft: &mut Draft) -> Result<String> {
         Ok(match self {
-            Self::AddSite { name, address, subject } => {
+            Self::AddSite { name, address, subject, .. } => {
                 let site = ["sites", name.as_str()];
                 match address {
                     Some(url) => draft.set(&site, "url", &url.to_string())?,
@@ -122,9 +130,15 @@ impl Change {
         })
     }
 
-    async fn check_idle(&self, server: &Client) -> Result<()> {
+    async fn check_idle(
+        &self,
+        server: &Client,
+        is_altered: impl Fn(&SiteName) -> bool,
+    ) -> Result<()> {
         match self {
-            Self::RemoveSite { name, force: false } => {
+            Self::RemoveSite { name, force: false } | Self::AddSite { name, force: false, .. }
+                if is_altered(name) =>
+            {
                 let jobs = server.overview().await.map_err(failure)?.jobs_at_sites.remove(name);
                 ensure!(
                     jobs.is_none(),
@@ -151,6 +165,11 @@ impl Change {
 
 fn is(subject: &Subject) -> impl Fn(&str) -> bool {
     |text| text.parse().is_ok_and(|it| same_subject(&it, subject))
+}
+
+fn sites_of(draft: &Draft) -> toml::Table {
+    let sites = draft.text().parse::<toml::Table>().ok().and_then(|mut all| all.remove("sites"));
+    sites.and_then(|it| it.try_into().ok()).unwrap_or_default()
 }
 
 fn checked<Config: Reloadable>(draft: &Draft) -> Result<Config> {

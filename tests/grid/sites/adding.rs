@@ -5,7 +5,7 @@ use std::fs;
 use downbeat_schemas::{JobState, Moment, Span};
 use serde_json::json;
 
-use super::{admin, all_are_linked, listed};
+use super::{DOUBLE, admin, all_are_linked, listed};
 use crate::harness::{BROKER, Grid, Site, assert_says, block_on, eventually};
 
 fn add(grid: &Grid, site: &str) {
@@ -103,4 +103,39 @@ fn a_site_is_taken_out_by_hand_and_only_the_jobs_that_need_it_fail() {
     grid.user.submit(json!({"command": "true", "site": "south"})).succeeds();
     admin(&grid, "south", &["remove-broker", Grid::subject(BROKER).as_str(), "--force"]).text();
     grid.sites_until(|site| site.name.as_str() == "north" || site.unreachable.is_some());
+}
+
+#[test]
+fn a_site_with_a_live_part_is_not_taken_over_by_another_gatekeeper() {
+    let mut grid = Grid::of([Site::fork("north", 1)]);
+    let (gate, ran) = (grid.gate(), grid.trace());
+    let command = format!("{}; {}", ran.note("it"), gate.wait());
+    let job = grid.user.submit(json!({"command": command, "retries": 1}));
+    job.reaches(JobState::Running);
+    super::found_double(&mut grid, "north");
+    let [own, other] = ["north", DOUBLE].map(|it| grid[it].url.to_string());
+    admin(&grid, BROKER, &["add-site", "north", &other])
+        .is_refused("jobs still have parts at north");
+
+    admin(&grid, BROKER, &["add-site", "north", &other, "--force"]).text();
+    grid.sites_until(|site| {
+        site.unreachable.as_ref().is_some_and(|it| it.contains("another `state`"))
+    });
+    admin(&grid, BROKER, &["add-site", "north", &own, "--force"]).text();
+    gate.open();
+    assert_eq!((job.succeeds().attempt, ran.lines().len()), (1, 1));
+}
+
+#[test]
+fn a_gatekeeper_that_has_lost_its_state_is_linked_after_the_silence() {
+    let mut grid = Grid::of([Site::fork("north", 1)]);
+    grid.add_keys(BROKER, "silence = '1s'");
+    let gate = grid.gate();
+    let job = grid.user.submit(json!({"command": gate.wait()}));
+    job.reaches(JobState::Running);
+    super::found_double(&mut grid, "north");
+    admin(&grid, BROKER, &["add-site", "north", &grid[DOUBLE].url.to_string(), "--force"]).text();
+    job.reaches(JobState::Lost);
+    grid.user.submit(json!({"command": "true"})).succeeds();
+    gate.open();
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use downbeat_schemas::{Moment, Span};
 use serde_json::json;
 
-use super::{admin, all_are_linked, dial, expect, listed};
+use super::{DOUBLE, admin, all_are_linked, dial, expect, listed};
 use crate::harness::{BROKER, Detour, Grid, Network, Site, eventually};
 
 /// `north` is dialled by the broker, and `west` is yet to be joined to it.
@@ -125,6 +125,23 @@ fn a_broker_may_spell_the_subject_of_either_kind_of_site_in_another_case() {
     early.succeeds();
     assert_eq!(grid.user.downbeat(&["cat", &early.id, "out"]).text(), "made\n");
     grid.user.submit(json!({"command": "true", "site": "north"})).succeeds();
+}
+
+#[test]
+fn a_second_gatekeeper_of_one_name_is_heard_only_when_the_first_has_gone() {
+    let mut grid = with_stranger();
+    let url = grid[BROKER].url.to_string();
+    join(&grid, &url);
+    super::found_double(&mut grid, "west");
+    dial(&grid, DOUBLE, &url);
+    eventually("it is told", || {
+        grid[DOUBLE].log().contains("another gatekeeper is linked as `west`")
+    });
+    a_job_across_both_has_files_and_live_logs(&grid);
+    assert!(!grid[DOUBLE].log().contains("dialled in"));
+
+    grid.kill("west");
+    eventually("it is heard", || grid[DOUBLE].log().contains("dialled in"));
 }
 
 #[test]

@@ -8,8 +8,21 @@ mod versions;
 
 use downbeat_schemas::SiteStatus;
 
-use crate::harness::{BROKER, Grid, block_on};
+use crate::harness::{BROKER, Grid, Site, block_on};
 use crate::operating::admin;
+
+const DOUBLE: &str = "double";
+
+/// Starts `grid[DOUBLE]`, with the name and certificate of `site`, and a state of its own.
+fn found_double(grid: &mut Grid, site: &str) {
+    let brokers = format!("brokers = ['{}']", Grid::subject(BROKER));
+    grid.found_stranger(Site::fork(DOUBLE, 1).with(&brokers));
+    grid.kill(DOUBLE);
+    std::fs::copy(grid[site].credential_file(), grid[DOUBLE].credential_file()).unwrap();
+    grid[DOUBLE]
+        .edit_config(|old| old.replace(&format!("name = '{DOUBLE}'"), &format!("name = '{site}'")));
+    grid.restart(DOUBLE);
+}
 
 fn listed(grid: &Grid) -> Vec<SiteStatus> {
     block_on(async { grid.user.connect().await?.sites().await }).unwrap()
