@@ -40,8 +40,8 @@ pub use files::{Depot, FileRules};
 use futures_util::future::BoxFuture;
 pub use mail::{BadMailConfig, MailConfig, PostOffice};
 pub use oversight::{
-    Bans, Configured, Metrics, Oversight, OwnSite, Signals, Terms, UnusableLog, between_sweeps,
-    change_drains, forget_in_batches, usual_retention,
+    Bans, Configured, Metrics, Oversight, OwnSite, Signals, Terms, UnusableLog, audit_files,
+    between_sweeps, change_drains, forget_in_batches, usual_retention,
 };
 pub use quota::{Holdings, Quota};
 pub use signed::{Outline, Signed};

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use downbeat_broker::StoreConfig;
+use downbeat_conductor::audit_files;
 use downbeat_files::FileStore;
 use downbeat_schemas::{Moment, Size, Ticket};
 use downbeat_store::{Database, Store, StoreError};
@@ -90,7 +91,7 @@ impl Server {
             .await
             .map_err(failure)?;
         let bytes = copy(&self.files()?, &FileStore::directory(backup.join("files"))).await?;
-        copy_if_there(&self.audit_log(), &backup.join(AUDIT_LOG))?;
+        copy_audit_log(&self.audit_log(), &backup.join(AUDIT_LOG))?;
         File::open(&backup).and_then(|it| it.sync_all()).map_err(unwritable)?;
         std::fs::rename(backup, directory).map_err(unwritable)?;
         File::open(parent).and_then(|it| it.sync_all()).map_err(unwritable)?;
@@ -124,7 +125,7 @@ impl Server {
         let bytes = copy(&FileStore::directory(directory.join("files")), &self.files()?).await?;
         // One that has survived is longer.
         if !self.audit_log().exists() {
-            copy_if_there(&directory.join(AUDIT_LOG), &self.audit_log())?;
+            copy_audit_log(&directory.join(AUDIT_LOG), &self.audit_log())?;
         }
         backup.copy_to(&target, Some(Moment::now())).await.map_err(failure)?;
         Ok(format!(
@@ -192,6 +193,11 @@ impl Server {
 
 async fn copy(from: &FileStore, to: &FileStore) -> Result<Size> {
     from.copy_to(to).await.map(Size::from_bytes).map_err(failure)
+}
+
+fn copy_audit_log(from: &Path, to: &Path) -> Result<()> {
+    let files = audit_files(from).into_iter().zip(audit_files(to));
+    files.filter(|(_, to)| !to.exists()).try_for_each(|(from, to)| copy_if_there(&from, &to))
 }
 
 fn copy_if_there(from: &Path, to: &Path) -> Result<()> {

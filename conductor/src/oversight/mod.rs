@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use async_trait::async_trait;
-pub use audit::{AuditLog, UnusableLog};
+pub use audit::{AuditLog, UnusableLog, audit_files};
 pub use bans::Bans;
 use downbeat_api::admin::{AuditEntry, Filter, JobAction, ListedJob};
 use downbeat_api::{ApiError, HostCredential, Reloaded, Traffic};
