@@ -1,11 +1,13 @@
 //! A job's updates, each once, across broken connections and restarts of the server.
 
+use std::io::{self, IsTerminal};
+
 use downbeat_api::{ApiError, Client, Follow, Updates};
 use downbeat_identity::Credential;
 use downbeat_schemas::{JobId, JobStatus, Update};
 use miette::Result;
 
-use super::retry::Backoff;
+use super::retry::{Backoff, Lapse};
 use crate::terminal::{Progress, failure};
 
 pub struct Follower<'client> {
@@ -40,9 +42,9 @@ impl<'client> Follower<'client> {
     }
 
     /// `None` after the last. One that waits for the job also waits for its server to come back,
-    /// and for a proxy or token that has run out to be replaced.
+    /// and for a proxy or token that has run out to be replaced: with nobody watching, for a time.
     pub async fn next(&mut self) -> Result<Option<Update>> {
-        let (mut backoff, mut has_asked) = (Backoff::default(), false);
+        let (mut backoff, mut lapse) = (Backoff::default(), None);
         loop {
             let error = match self.read().await {
                 Ok(Some(update)) => return Ok(Some(self.passed(update))),
@@ -56,11 +58,18 @@ impl<'client> Follower<'client> {
                 && self.can_renew()
             {
                 self.renew()?;
-                if !std::mem::replace(&mut has_asked, true) {
+                let job = &self.job;
+                let lapse = lapse.get_or_insert_with(|| {
+                    let lapse = Lapse::begin(io::stderr().is_terminal());
                     self.progress.note(format!(
-                        "{why}; job {} goes on, and so will this command once that is mended",
-                        self.job
+                        "{why}; job {job} goes on, and so will this command {lapse}"
                     ));
+                    lapse
+                });
+                if lapse.is_hopeless() {
+                    return Err(failure(format!(
+                        "cannot follow job {job}: {why}; the job goes on, and `downbeat wait {job}` follows it again"
+                    )));
                 }
             } else if error.is_refusal() || !self.how.wait {
                 return Err(failure(format!("cannot follow job {}: {error}", self.job)));

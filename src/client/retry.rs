@@ -1,14 +1,18 @@
 //! Asking again, while a server is away.
 
+use std::fmt;
 use std::time::Duration;
 
 use downbeat_api::ApiError;
+use downbeat_schemas::Span;
 use tokio::time::Instant;
 
 /// Long enough for a server to restart.
 pub const PERSISTENCE: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// Long enough for a tool that renews credentials on a timer.
+const UNATTENDED_LAPSE: Span = Span::from_minutes(5);
 
 /// Pauses that double.
 #[derive(Default)]
@@ -22,6 +26,30 @@ impl Backoff {
     pub async fn pause(&mut self) {
         self.0 = (self.0 * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         tokio::time::sleep(self.0).await;
+    }
+}
+
+/// The wait for a new proxy or token. A script that nobody watches must come to an end.
+pub struct Lapse {
+    until: Option<Instant>,
+}
+
+impl Lapse {
+    pub fn begin(is_watched: bool) -> Self {
+        Self { until: (!is_watched).then(|| Instant::now() + UNATTENDED_LAPSE.duration()) }
+    }
+
+    pub fn is_hopeless(&self) -> bool {
+        self.until.is_some_and(|until| Instant::now() >= until)
+    }
+}
+
+impl fmt::Display for Lapse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.until {
+            Some(_) => write!(f, "if that is mended within {UNATTENDED_LAPSE}"),
+            None => f.write_str("once that is mended"),
+        }
     }
 }
 
@@ -60,6 +88,15 @@ mod tests {
         let answers = RefCell::new(answers.iter().cloned());
         persist(async || answers.borrow_mut().next().unwrap_or(Err(ApiError::Retry("away".into()))))
             .await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_watched_command_waits_for_ever_for_a_new_credential() {
+        let lapses = [false, true].map(Lapse::begin);
+        tokio::time::advance(UNATTENDED_LAPSE.duration() / 2).await;
+        assert_eq!(lapses.each_ref().map(Lapse::is_hopeless), [false, false]);
+        tokio::time::advance(UNATTENDED_LAPSE.duration()).await;
+        assert_eq!(lapses.each_ref().map(Lapse::is_hopeless), [true, false]);
     }
 
     #[tokio::test(start_paused = true)]

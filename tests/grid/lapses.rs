@@ -35,7 +35,7 @@ fn output_stops_with_the_proxy_and_goes_on_with_the_next() {
     let mut logs = user.start(&["logs", "-f", &job.id]);
     logs.prints("before\n");
     let mut notes = std::iter::repeat_with(|| logs.note());
-    assert_says(notes.find(|it| it.contains("goes on")).unwrap(), "expired");
+    assert_says(notes.find(|it| it.contains("is mended within 5m")).unwrap(), "expired");
     gate.open();
     job.succeeds();
     grid.user.credential().save(&user.proxy_file).unwrap();
