@@ -135,6 +135,11 @@ fn a_program_that_needs_open_mpi_is_refused_before_it_runs_as_many_worlds_of_one
     let model = grid.user.home.join("model").display().to_string();
     grid.user.submit(world(&model)).fails(&["model is built with Open MPI"]);
     grid.user.submit(json!({"command": [model]})).succeeds();
+
+    // One that is not seen is told to use a component that does not exist.
+    let script = grid.user.submit(world("echo $OMPI_MCA_pml"));
+    script.succeeds();
+    assert_says(script.logs(), "cannot_join_open_mpi");
 }
 
 #[test]

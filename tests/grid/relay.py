@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import signal
 import socket
 import sys
 import threading
@@ -60,6 +61,20 @@ def pour(port, mib):
     block = bytes(1 << 20)
     for _ in range(int(mib)):
         peer.sendall(block)
+
+
+def slip(port, agent):
+    """Writes and closes while the agent is stopped, until the kernel forgets whose socket it was."""
+    os.kill(int(agent), signal.SIGSTOP)
+    while "T (stopped)" not in open(f"/proc/{agent}/status").read():
+        time.sleep(0.01)
+    with socket.create_connection(address(port)) as peer:
+        peer.sendall(b"word")
+        closing = ":%04X 0100007F:%04X 04 " % (peer.getsockname()[1], address(port)[1])
+    # A listing of sockets can miss one while others come and go.
+    while any(closing in open("/proc/net/tcp").read() for _ in range(3)):
+        time.sleep(0.01)
+    os.kill(int(agent), signal.SIGCONT)
 
 
 def drink(port):

@@ -101,6 +101,16 @@ fn the_manuals_example_prints_what_the_manual_says() {
 }
 
 #[test]
+fn bytes_that_cannot_be_passed_on_fail_the_job_though_their_sender_has_succeeded() {
+    let grid = Grid::of(["north", "south"].map(relaying));
+    let slip = program("slip coupler $PPID");
+    for client in [format!("{slip}; {}", grid.gate().wait()), slip] {
+        let job = grid.user.submit(coupled("true", &client));
+        job.fails(&["wrote to port `coupler` was dropped", "wait for an answer"]);
+    }
+}
+
+#[test]
 fn parts_talk_both_ways_with_many_connections_and_many_bytes() {
     let state = tempfile::tempdir().unwrap();
     let grid = Grid::of([relaying("north"), stand_in("south", &state)]);

@@ -1,11 +1,11 @@
 //! Stands in on loopback for a port that another node serves.
 
-use std::io;
 use std::sync::Arc;
 
 use downbeat_api::{Tunnel, tunnel_to_gatekeeper};
 use downbeat_schemas::relay::{Denial, Opening};
 use downbeat_schemas::{PortName, limits};
+use rustix::net::{RecvFlags, recv};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
@@ -27,8 +27,7 @@ pub async fn listen(board: Arc<Switchboard>, listener: TcpListener, port: PortNa
             sleep(SLOWEST_RETRY).await;
             continue;
         };
-        if let Err(why) = check_owner(&local) {
-            board.complain(&port, why);
+        if !is_ours(&board, &port, &local) {
             reset(local);
             continue;
         }
@@ -47,15 +46,25 @@ pub async fn listen(board: Arc<Switchboard>, listener: TcpListener, port: PortNa
     }
 }
 
-fn check_owner(local: &TcpStream) -> io::Result<()> {
-    match owner::of_client(local.peer_addr()?, local.local_addr()?)? {
-        Owner::ThisAccount => Ok(()),
-        Owner::Another => Err(io::Error::other("it came from another account")),
-        Owner::Nobody => Err(io::Error::other(
-            "it was closed before its account could be checked; \
-             wait for an answer, or shut it down and read to its end, before closing it",
-        )),
+/// Says why not.
+fn is_ours(board: &Switchboard, port: &PortName, local: &TcpStream) -> bool {
+    const CLOSED: &str = "it was closed before its account could be checked; \
+                          wait for an answer, or shut it down and read to its end, before closing it";
+    let owner = local.peer_addr().and_then(|peer| owner::of_client(peer, local.local_addr()?));
+    match owner {
+        Ok(Owner::ThisAccount) => return true,
+        Ok(Owner::Another) => board.complain(port, "it came from another account"),
+        // Nobody is left to see the reset, so the job could succeed without these bytes.
+        Ok(Owner::Nobody) if has_bytes(local) => board.report_loss(port, CLOSED),
+        Ok(Owner::Nobody) => board.complain(port, CLOSED),
+        Err(error) => board.complain(port, error),
     }
+    false
+}
+
+fn has_bytes(local: &TcpStream) -> bool {
+    let peeked = recv(local, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+    peeked.is_ok_and(|(_, length)| length > 0)
 }
 
 async fn call(board: &Switchboard, port: &PortName) -> Result<Tunnel, Denial> {

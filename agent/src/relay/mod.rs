@@ -38,9 +38,15 @@ const BACKLOG: u32 = 4096;
 pub struct Ports {
     /// For each of the node's processes.
     pub variables: Vec<(String, String)>,
-    /// Why connections were reset, for the job's standard error. Each reason comes once.
-    pub complaints: mpsc::UnboundedReceiver<Output>,
+    pub complaints: mpsc::UnboundedReceiver<Complaint>,
     deserted: watch::Sender<bool>,
+}
+
+pub enum Complaint {
+    /// Why a connection was reset, for the job's standard error. Each reason comes once.
+    Reset(Output),
+    /// Why bytes were dropped that their sender takes for delivered.
+    Loss(String),
 }
 
 /// What all of a node's relaying tasks share.
@@ -48,7 +54,7 @@ struct Switchboard {
     gatekeeper: Contact,
     placement: PlacementId,
     secret: Secret,
-    complain: mpsc::UnboundedSender<Output>,
+    complain: mpsc::UnboundedSender<Complaint>,
     first_rank: u32,
     said: Mutex<Vec<String>>,
 }
@@ -108,8 +114,14 @@ impl Switchboard {
         if said.len() < MOST && !said.contains(&line) {
             said.push(line.clone());
             let (rank, data) = (self.first_rank, Blob(line.into()));
-            let _ = self.complain.send(Output { rank, stream: Stream::Stderr, data });
+            let _ =
+                self.complain.send(Complaint::Reset(Output { rank, stream: Stream::Stderr, data }));
         }
+    }
+
+    fn report_loss(&self, port: &PortName, why: &str) {
+        let detail = format!("what a connection wrote to port `{port}` was dropped: {why}");
+        let _ = self.complain.send(Complaint::Loss(detail));
     }
 }
 

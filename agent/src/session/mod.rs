@@ -69,6 +69,8 @@ struct Session {
     probing: JoinSet<Entry>,
     pmi: Option<Pmi>,
     ports: Option<Ports>,
+    /// It spoils even a success that waits for the ports to drain.
+    relay_loss: Option<Outcome>,
     /// In an array's allocation, from the start until its last tally.
     tasks: Option<Runner>,
     /// Theirs, from check-in until the start.
@@ -110,6 +112,7 @@ pub async fn run(job: Job, mut journal: Journal, keeper: Pid, clock: Stopwatch) 
         probing: JoinSet::new(),
         pmi: None,
         ports: None,
+        relay_loss: None,
         tasks: None,
         workspace: None,
         console: None,
@@ -217,7 +220,7 @@ impl Session {
             Some(probed) = self.probing.join_next() => probed.iter().for_each(|it| self.record(it)),
             Some(effects) = served => self.apply(effects),
             true = addressed, if can_check_in => self.events.push_back(Event::Prepared),
-            Some(complaint) = complained => self.record_output(Some(complaint)),
+            Some(complaint) = complained => self.heed_ports(complaint),
             Some(output) = printed => self.record_output(output),
             Some(()) = reach(self.clock, deadline) => self.events.push_back(Event::Tick),
             Some(()) = reach(self.clock, tasks_due) => {}

@@ -44,6 +44,9 @@ impl Session {
                 .map_err(|error| format!("cannot make sockets for the MPI ranks: {error}"))?;
             program.set("PMI_FD", pmi::DESCRIPTOR.to_string());
             program.set("PMI_SIZE", place.size.to_string());
+            // Behind a script, Open MPI would run each process as a world of one, and succeed. This
+            // makes its `MPI_Init` fail instead, and print the value.
+            program.set("OMPI_MCA_pml", "downbeat_cannot_join_open_mpi__build_with_mpich");
             (self.pmi, program.pmi_sockets) = (Some(pmi), sockets);
         }
         Ok(())

@@ -8,6 +8,8 @@ use downbeat_schemas::{Ending, Outcome};
 
 use super::Session;
 use crate::console::Console;
+use crate::relay::Complaint;
+use crate::supervisor::Event;
 
 impl Session {
     /// The part's relays end with it, so word of a success waits for what is still in them.
@@ -24,7 +26,7 @@ impl Session {
     }
 
     pub(super) async fn drain_ports(&mut self) -> io::Result<()> {
-        let Some((entry, ports)) = self.withheld.take().zip(self.ports.as_ref()) else {
+        let Some((mut entry, ports)) = self.withheld.take().zip(self.ports.as_ref()) else {
             return Ok(());
         };
         let mut drained = pin!(ports.drain());
@@ -36,14 +38,29 @@ impl Session {
             self.settle();
         }
         self.record_complaints();
+        if let Entry::Ended { ending, .. } = &mut entry
+            && let Some(failure) = self.relay_loss.take()
+        {
+            ending.outcome = failure;
+        }
         self.record(&entry);
         Ok(())
+    }
+
+    pub(super) fn heed_ports(&mut self, complaint: Complaint) {
+        match complaint {
+            Complaint::Reset(output) => self.record_output(Some(output)),
+            Complaint::Loss(detail) => {
+                let failure = self.relay_loss.insert(Outcome::OutputFailed { detail });
+                self.events.push_back(Event::Failed(failure.clone()));
+            }
+        }
     }
 
     fn record_complaints(&mut self) {
         let Some(mut ports) = self.ports.take() else { return };
         while let Ok(complaint) = ports.complaints.try_recv() {
-            self.record_output(Some(complaint));
+            self.heed_ports(complaint);
         }
     }
 }
