@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use downbeat_api::{Addresses, Client};
-use downbeat_identity::{CredentialKind, Proof, Trust};
+use downbeat_identity::{CredentialError, CredentialKind, NoProof, Proof, Trust};
 use downbeat_schemas::{Moment, SiteStatus, Span};
 use futures_util::future::join_all;
 use nix::sys::signal::{Signal, kill};
@@ -112,7 +112,17 @@ async fn send_trial(
 
 fn check_proof(report: &Report) -> Option<Proof> {
     let remedy = "make a new proxy with `downbeat proxy`, or get a token with `downbeat login`";
-    let proof = report.need(Check::Identity, Proof::find(), remedy)?;
+    // These errors end in the same remedy.
+    let found = Proof::find().map_err(|why| match why {
+        NoProof::Neither(CredentialError::NoProxy { path }) => {
+            format!("there is no proxy at {}, and no token", path.display())
+        }
+        NoProof::Neither(CredentialError::Expired { subject, at, proxy: true }) => {
+            format!("your proxy as {subject} expired at {at}")
+        }
+        other => other.to_string(),
+    });
+    let proof = report.need(Check::Identity, found, remedy)?;
     if let Proof::Certificate(credential) = &proof {
         let left = credential.expires() - Moment::now();
         let text = format!(

@@ -247,6 +247,11 @@ fn it_names_what_keeps_a_user_out() {
         .fault(Identity, "expired at", "`downbeat proxy`")
         .fault(Trust, "holds no CA", "HASH.0")
         .fault(Server, "cannot reach", "firewalls");
+    for _expired_and_then_gone in 0..2 {
+        let said = String::from_utf8_lossy(lapsed.downbeat(&["doctor"]).exits(1)).into_owned();
+        assert_eq!(said.matches("`downbeat proxy`").count(), 1, "{said}");
+        let _ = fs::remove_file(&lapsed.proxy_file);
+    }
     let stranger = grid.user_with(&grid.certify("Stranger")).at(&grid["north"]);
     Diagnosis::of(&stranger, &[], 1).fault(Identity, "is not its owner", "the server's admin");
 
