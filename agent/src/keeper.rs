@@ -7,6 +7,7 @@ use std::io;
 
 use nix::sys::prctl::{set_child_subreaper, set_pdeathsig};
 use nix::sys::signal::{SigSet, Signal, kill, raise};
+use nix::sys::signalfd::SignalFd;
 use nix::unistd::{ForkResult, Pid, getpid, getppid, setpgid};
 
 use crate::system::family;
@@ -45,9 +46,13 @@ pub fn split() -> io::Result<Side> {
 }
 
 fn attend(agent: Pid) -> io::Result<()> {
+    let signals = SignalFd::new(&watched_signals())?;
     loop {
-        let signal = watched_signals().wait()?;
-        if signal != Signal::SIGCHLD {
+        let Some(info) = signals.read_signal()? else { continue };
+        let signal = Signal::try_from(info.ssi_signo as i32)?;
+        // The kernel hangs up on a stopped process whose starter dies, but a job outlives its gatekeeper.
+        let is_orphaned = signal == Signal::SIGHUP && info.ssi_code == nix::libc::SI_KERNEL;
+        if signal != Signal::SIGCHLD && !is_orphaned {
             let _ = kill(agent, signal);
         }
         while let Reaped::Child { pid, status, .. } = raw::reap() {

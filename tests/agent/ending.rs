@@ -162,3 +162,23 @@ async fn a_journal_that_cannot_grow_stops_the_job() {
     exits_cleanly(agent).await;
     assert!(std::fs::read_to_string(site.path().join("log")).unwrap().contains("File too large"));
 }
+
+#[tokio::test]
+async fn a_stopped_agent_outlives_the_process_that_started_it() {
+    let keepers_pid = "cut -d ' ' -f 4 /proc/$PPID/stat";
+    let site =
+        Site::shell(&format!("trap 'exit 0' USR1; {keepers_pid}; while :; do sleep 0.1; done"));
+    // As `fork` starts it: in a group of its own, and in its starter's session.
+    let mut starter =
+        site.agent_after(r#"exec setsid bash -c 'set -m; "$@" & exec sleep 600' starter "$@""#);
+    let mut node = site.accept(0).await;
+    node.start(0, 1).await;
+    let keeper = Pid::from_raw(node.lines(1).await[0].parse().unwrap());
+    kill(keeper, Signal::SIGSTOP).unwrap();
+    while !std::fs::read_to_string(format!("/proc/{keeper}/stat")).unwrap().contains(") T ") {
+        tokio::task::yield_now().await;
+    }
+    starter.kill().await.unwrap();
+    kill(keeper, Signal::SIGUSR1).unwrap();
+    assert_eq!(node.ended().await, End::ran(Outcome::Succeeded));
+}
