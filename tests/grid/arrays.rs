@@ -308,6 +308,24 @@ fn a_task_gets_the_links_of_the_one_before_but_nothing_that_it_did() {
 }
 
 #[test]
+fn a_task_that_keeps_to_its_own_folder_leaves_nothing_to_the_next_either() {
+    let grid = Grid::of([Site::fork("north", 1)]);
+    grid.user
+        .sh("for n in 1 2 3 4; do mkdir run-$n; echo in > run-$n/in; done; echo in > log")
+        .exits(0);
+    let command = "n=$DOWNBEAT_TASK; seen=$(find -L . -type f ! -name out | sort | xargs cat); \
+                   echo $seen > run-$n/out; echo more >> log; echo stray > run-$n/stray; \
+                   if [ $n = 2 ]; then echo stray > stray; fi";
+    let job = grid.user.submit(json!({
+        "command": command, "array": "1-4",
+        "inputs": ["log", "run-*"], "outputs": ["log", "run-{task}/out"],
+    }));
+    job.succeeds();
+    job.command(&["get"]).exits(0);
+    assert_eq!(grid.user.sh("cat run-*/out").text(), "in in in in in\n".repeat(4));
+}
+
+#[test]
 fn an_array_runs_again_in_a_folder_that_holds_its_results() {
     let grid = Grid::of([Site::fork("north", 2)]);
     let script = r#"mkdir sweep; cd sweep; touch data; for word in old new; do

@@ -1,6 +1,7 @@
 //! An array's allocation runs task after task. To the supervisor, all of that is one process.
 
 mod backlog;
+mod inputs;
 mod launch;
 mod spare;
 mod workspace;

@@ -1,10 +1,9 @@
 //! Where a task with `outputs` runs: in a directory of its own, so that no other task's files pass
 //! for its own or replace them. They then move to the allocation's directory, to be gathered.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{env, fs};
@@ -15,18 +14,19 @@ use downbeat_schemas::agent::SCRATCH_DIRECTORY;
 use downbeat_schemas::array::outputs::{DONE_PREFIX, FAILED_PREFIX, for_task};
 use downbeat_schemas::files::{FilePath, OutputFile};
 
-use super::spare::{Shown, Spare};
-
-/// It is hidden, so that no pattern gathers it.
-const PRIVATE: &str = ".tasks";
+use super::inputs::{Form, Inputs, PRIVATE};
+use super::spare::{Seal, Spare};
 
 pub struct Workspace {
     /// The allocation's directory, where the inputs are.
     pub shared: PathBuf,
     outputs: Vec<OutputFile>,
-    /// What a task is shown of the allocation's directory. `None` where tasks run in that itself.
-    inputs: Option<Vec<Shown>>,
+    /// `None` where tasks run in the allocation's directory itself.
+    inputs: Option<Inputs>,
     spares: RefCell<Vec<Spare>>,
+    /// By the index of the running task.
+    seals: RefCell<HashMap<u32, Seal>>,
+    can_seal: OnceCell<bool>,
 }
 
 /// Each with whether it may keep its name, beside other tasks' files.
@@ -48,29 +48,29 @@ impl Workspace {
         if chosen.is_none() && !outputs.is_empty() && shared.canonicalize()? == env::current_dir()?
         {
             let outputs: Vec<_> = outputs.iter().map(|it| it.from.clone()).collect();
-            list(&shared, Path::new(""), &outputs, inputs.insert(vec![]))?;
+            inputs = Some(Inputs::read(&shared, &outputs)?);
         }
-        Ok(Self { shared, outputs: outputs.into(), inputs, spares: RefCell::default() })
+        let (spares, seals, can_seal) = Default::default();
+        Ok(Self { shared, outputs: outputs.into(), inputs, spares, seals, can_seal })
     }
 
     /// Calls `start` from within the task's directory, with its path if it has its own.
     pub fn enter<T>(&self, index: u32, start: impl FnOnce(Option<&Path>) -> T) -> io::Result<T> {
-        if self.inputs.is_none() {
-            return Ok(start(None));
-        }
-        let (own, shown) = (self.own(index), self.shown_to(index)?);
+        let Some(inputs) = &self.inputs else { return Ok(start(None)) };
+        let (own, view) = (self.own(index), inputs.particulars(&self.numbered(index))?);
+        // What an attempt on another node has left in it must not pass for an input.
+        let is_new = !own.exists();
         let spare = self.spares.borrow_mut().pop();
-        let there = spare.and_then(|it| it.hand_on(&own, &shown).ok()).unwrap_or_default();
+        let lacking = spare.and_then(|it| it.hand_on(&own, inputs, &view.replaced).ok());
+        let all = || (0..inputs.all.len()).filter(|it| !view.replaced.contains(it)).collect();
         fs::create_dir_all(&own)?;
-        for input in shown.iter().filter(|it| !there.contains(it)) {
-            let made = match input {
-                Shown::Link(path) => symlink(self.shared.join(path), own.join(path)),
-                Shown::Copy(path) => fs::copy(self.shared.join(path), own.join(path)).map(drop),
-                Shown::Directory(path) => fs::create_dir(own.join(path)),
-            };
-            made.or_else(
-                |it| if it.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(it) },
-            )?;
+        let common = lacking.unwrap_or_else(all).into_iter().map(|place| &inputs.all[place]);
+        common.chain(&view.instead).try_for_each(|input| input.make(&self.shared, &own))?;
+        if is_new
+            && *self.can_seal.get_or_init(|| Seal::works_in(&own).unwrap_or(false))
+            && let Ok(seal) = Seal::put(&own, &inputs.directories)
+        {
+            self.seals.borrow_mut().insert(index, seal);
         }
         env::set_current_dir(&own)?;
         let started = start(Some(&own));
@@ -84,49 +84,28 @@ impl Workspace {
         let (files, lack, is_all) = self.look(index);
         let has_succeeded = outcome == Outcome::Succeeded;
         let mut fault = lack;
-        if self.inputs.is_some() {
+        if let Some(inputs) = &self.inputs {
+            let seal = self.seals.borrow_mut().remove(&index);
             let kept = self.keep(index, files, has_succeeded && fault.is_none());
             let is_all = is_all && kept.is_ok();
             fault =
                 fault.or(kept.err().map(|error| format!("its outputs cannot be kept: {error}")));
             let (own, left) = (self.own(index), self.own(index).with_extension("left"));
             // What could not be taken stays, but not where another attempt would find it.
-            let _ = if is_all { self.clear(index, is_gone) } else { fs::rename(own, left) };
+            let spare = || Spare::of(&own, inputs, inputs.links_along(&self.numbered(index)), seal);
+            match (is_all && is_gone).then(spare) {
+                Some(Ok(spare)) => self.spares.borrow_mut().push(spare),
+                _ if is_all => drop(fs::remove_dir_all(&own)),
+                _ => drop(fs::rename(&own, left)),
+            }
         }
         fault.filter(|_| has_succeeded).map_or(outcome, |detail| Outcome::OutputFailed { detail })
-    }
-
-    fn clear(&self, index: u32, is_gone: bool) -> io::Result<()> {
-        let own = self.own(index);
-        let spare = || Spare::of(&own, &self.shared, self.shown_to(index)?);
-        match is_gone.then(spare) {
-            Some(Ok(spare)) => self.spares.borrow_mut().push(spare),
-            _ => fs::remove_dir_all(own)?,
-        }
-        Ok(())
     }
 
     /// What can be taken, the first output's fault, and whether that is all that there is.
     fn look(&self, index: u32) -> (Files, Option<String>, bool) {
         let root = if self.inputs.is_some() { self.own(index) } else { self.shared.clone() };
-        let patterns = self.outputs.iter().map(|it| Pattern::new(&for_task(&it.from, index)));
-        let (patterns, mut links) = (Vec::from_iter(patterns), vec![]);
-        let seems_output = |path: &Path| {
-            path.to_string_lossy()
-                .parse()
-                .ok()
-                .is_none_or(|path| patterns.iter().any(|it| it.holds(&path)))
-        };
-        for input in self.shown_to(index).into_iter().flatten() {
-            if let Shown::Link(path) = input
-                && seems_output(&path)
-                && let Ok(link) = root.join(&path).symlink_metadata()
-                && link.is_symlink()
-            {
-                let _ = fs::remove_file(root.join(&path));
-                links.extend(link.modified().map(|made| (path, made)));
-            }
-        }
+        let links = self.unlink_seeming_outputs(index);
         let (mut files, mut faults, mut is_all) = (Files::new(), vec![], true);
         for output in &self.outputs {
             let (from, wanted) = (&output.from, for_task(&output.from, index));
@@ -147,6 +126,32 @@ impl Workspace {
             faults.extend(fault.map(|why| format!("output `{from}` {why}")));
         }
         (files, faults.into_iter().next(), is_all)
+    }
+
+    /// Gives each link that could have passed for an output, with when it was made.
+    fn unlink_seeming_outputs(&self, index: u32) -> Vec<(PathBuf, SystemTime)> {
+        let Some(inputs) = &self.inputs else { return vec![] };
+        let wanted = Vec::from_iter(self.outputs.iter().map(|it| for_task(&it.from, index)));
+        let (own, patterns) = (self.own(index), Vec::from_iter(wanted.iter().map(Pattern::new)));
+        let seems_output = |path: &Path| {
+            let path = path.to_string_lossy().parse().ok();
+            path.is_none_or(|path| patterns.iter().any(|it| it.holds(&path)))
+        };
+        // Only a pattern can match a link that other tasks have too.
+        let common = if wanted.iter().any(FilePath::is_pattern) { &inputs.all[..] } else { &[] };
+        let view = inputs.particulars(&self.numbered(index)).unwrap_or_default();
+        let mut links = vec![];
+        for input in common.iter().chain(&view.instead) {
+            if input.form == Form::Link
+                && seems_output(&input.path)
+                && let Ok(link) = own.join(&input.path).symlink_metadata()
+                && link.is_symlink()
+            {
+                let _ = fs::remove_file(own.join(&input.path));
+                links.extend(link.modified().map(|made| (input.path.clone(), made)));
+            }
+        }
+        links
     }
 
     /// Whether an input that matches has changed since its link was made, as when a job runs again
@@ -189,17 +194,6 @@ impl Workspace {
         self.outputs.iter().filter_map(own).collect()
     }
 
-    fn shown_to(&self, index: u32) -> io::Result<Vec<Shown>> {
-        let (numbered, mut shown) = (self.numbered(index), vec![]);
-        for input in self.inputs.iter().flatten() {
-            match input {
-                Shown::Link(path) => show(&self.shared, path.clone(), &numbered, &mut shown)?,
-                other => shown.push(other.clone()),
-            }
-        }
-        Ok(shown)
-    }
-
     fn own(&self, index: u32) -> PathBuf {
         self.shared.join(PRIVATE).join(index.to_string())
     }
@@ -220,33 +214,4 @@ fn place(file: &Found, directory: &Path) -> io::Result<()> {
         }
         linked => linked,
     }
-}
-
-fn list(
-    root: &Path,
-    inside: &Path,
-    outputs: &[FilePath],
-    shown: &mut Vec<Shown>,
-) -> io::Result<()> {
-    fs::read_dir(root.join(inside))?
-        .try_for_each(|entry| show(root, inside.join(entry?.file_name()), outputs, shown))
-}
-
-fn show(
-    root: &Path,
-    path: PathBuf,
-    outputs: &[FilePath],
-    shown: &mut Vec<Shown>,
-) -> io::Result<()> {
-    let is_output = outputs.iter().any(|output| path.starts_with(output));
-    let holds_output = outputs.iter().any(|output| output.as_ref().starts_with(&path));
-    if (is_output || holds_output) && root.join(&path).is_dir() {
-        shown.push(Shown::Directory(path.clone()));
-        list(root, &path, outputs, shown)?;
-    } else if is_output {
-        shown.push(Shown::Copy(path));
-    } else if path != Path::new(PRIVATE) {
-        shown.push(Shown::Link(path));
-    }
-    Ok(())
 }
