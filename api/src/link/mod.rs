@@ -37,10 +37,13 @@ pub struct LinkSender<Out> {
     outbound: mpsc::UnboundedSender<Outbound>,
     readings: Arc<Mutex<Readings>>,
     room: Arc<Semaphore>,
-    /// Each message holds the inner one until it is written.
-    unwritten: Arc<Arc<()>>,
+    unwritten: Arc<Tally>,
     sends: PhantomData<fn(Out)>,
 }
+
+/// Each message holds a copy until it is written.
+#[derive(Default)]
+struct Tally(Arc<()>);
 
 impl<Out: Serialize, In: DeserializeOwned + Send + 'static> Link<Out, In> {
     /// Within one machine, where clocks agree and a dead peer closes the stream.
@@ -109,13 +112,13 @@ impl<Out: Serialize> LinkSender<Out> {
     }
 
     fn enqueue(&self, bytes: Vec<u8>, _room: Option<OwnedSemaphorePermit>) {
-        let _counted = Arc::clone(&*self.unwritten);
+        let _counted = self.unwritten.0.clone();
         let _ = self.outbound.send(Outbound::Frame { bytes, _counted, _room });
     }
 
     /// How many messages wait for the peer to read.
     pub fn unwritten(&self) -> usize {
-        Arc::strong_count(&*self.unwritten) - 1
+        Arc::strong_count(&self.unwritten.0) - 1
     }
 
     /// Waits until all that was sent is written, or the connection is lost. Whoever sends without
