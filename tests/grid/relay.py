@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 
 def address(port):
@@ -66,13 +67,13 @@ def pour(port, mib):
 def slip(port, agent):
     """Writes and closes while the agent is stopped, until the kernel forgets whose socket it was."""
     os.kill(int(agent), signal.SIGSTOP)
-    while "T (stopped)" not in open(f"/proc/{agent}/status").read():
+    while "T (stopped)" not in Path(f"/proc/{agent}/status").read_text():
         time.sleep(0.01)
     with socket.create_connection(address(port)) as peer:
         peer.sendall(b"word")
-        closing = ":%04X 0100007F:%04X 04 " % (peer.getsockname()[1], address(port)[1])
+        closing = f":{peer.getsockname()[1]:04X} 0100007F:{address(port)[1]:04X} 04 "
     # A listing of sockets can miss one while others come and go.
-    while any(closing in open("/proc/net/tcp").read() for _ in range(3)):
+    while any(closing in Path("/proc/net/tcp").read_text() for _ in range(3)):
         time.sleep(0.01)
     os.kill(int(agent), signal.SIGCONT)
 
