@@ -131,13 +131,9 @@ impl Program {
 
     fn play(&self, section: &[Player], at: Option<Moment>, clock: Stopwatch) -> Vec<Started> {
         let play = |player: &Player| {
-            let shared =
-                self.environment.iter().filter(|(name, _)| !player.variables.contains_key(*name));
-            let environment = shared.chain(&player.variables);
-            let mut spawn =
-                Spawn::new(self.path.as_ref(), &self.arguments, environment, &player.pipes)
-                    .and_then(|spawn| self.with_stdin(spawn))
-                    .map_err(|error| self.explain(&error))?;
+            let mut spawn = self
+                .variant(|_| None, &player.variables, &player.pipes)
+                .map_err(|error| self.explain(&error))?;
             if let Some(input) = self.live_input.as_ref().filter(|_| player.rank == 0) {
                 spawn.connect(input).map_err(|error| self.explain(&error))?;
             }
@@ -171,12 +167,11 @@ impl Program {
         let fill = |word| filled(word).map_or(Cow::Borrowed(OsStr::new(word)), Cow::Owned);
         let arguments: Vec<_> = self.arguments.iter().map(fill).collect();
         let shared = self.environment.iter().filter(|(name, _)| !variables.contains_key(*name));
-        Spawn::new(self.path.as_ref(), &arguments, shared.chain(variables), pipes)
-            .and_then(|spawn| self.with_stdin(spawn))
-    }
-
-    fn with_stdin(&self, mut spawn: Spawn) -> io::Result<Spawn> {
-        self.stdin.iter().try_for_each(|file| spawn.read_from(file)).map(|()| spawn)
+        let mut spawn = Spawn::new(self.path.as_ref(), &arguments, shared.chain(variables), pipes)?;
+        if let Some(file) = &self.stdin {
+            spawn.read_from(file)?;
+        }
+        Ok(spawn)
     }
 
     pub fn explain(&self, error: &io::Error) -> Outcome {
