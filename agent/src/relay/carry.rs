@@ -48,7 +48,7 @@ pub async fn carry(mut local: TcpStream, tunnel: Tunnel, deserted: impl Future<O
 }
 
 pub fn reset(local: TcpStream) {
-    let _ = rustix::net::sockopt::set_socket_linger(&local, Some(std::time::Duration::ZERO));
+    let _ = local.set_zero_linger();
 }
 
 async fn send(
