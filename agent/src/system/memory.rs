@@ -9,6 +9,9 @@ use nix::unistd::Pid;
 
 use super::family::{self, Process};
 
+/// The lines of a process's `status` that count.
+const RESIDENT: &[&str] = &["RssAnon", "RssShmem"];
+
 pub struct MemoryGauge {
     limit: Size,
     /// The most that one process was seen to have mapped from files.
@@ -30,7 +33,7 @@ impl MemoryGauge {
             .map(|process| {
                 let status = read(process.pid, "status");
                 self.mapped = self.mapped.max(sum(&status, &["RssFile"]).unwrap_or_default());
-                (process.pid, sum(&status, &["RssAnon", "RssShmem"]).unwrap_or_default())
+                (process.pid, sum(&status, RESIDENT).unwrap_or_default())
             })
             .collect();
         // Resident sizes are cheap, but count a page once for each process that shares it.
@@ -56,7 +59,7 @@ pub fn own_peak() -> Size {
 
 /// What `family` holds now, if that is more than `peak`.
 pub fn raise_peak(peak: Size, family: &[Process]) -> Size {
-    let resident = |pid| sum(&read(pid, "status"), &["RssAnon", "RssShmem"]).unwrap_or_default();
+    let resident = |pid| sum(&read(pid, "status"), RESIDENT).unwrap_or_default();
     let sizes: Vec<(Pid, Size)> = family.iter().map(|it| (it.pid, resident(it.pid))).collect();
     match sizes.iter().fold(Size::ZERO, |total, (_, size)| total + *size) {
         total if total <= peak || sizes.len() == 1 => total.max(peak),
@@ -72,7 +75,7 @@ fn proportional(pid: Pid, resident: Size) -> Size {
     let rollup = read(pid, "smaps_rollup");
     sum(&rollup, &["Pss_Anon", "Pss_Shmem"])
         .or_else(|| sum(&rollup, &["Pss"]))
-        .or_else(|| sum(&read(pid, "status"), &["RssAnon", "RssShmem"]))
+        .or_else(|| sum(&read(pid, "status"), RESIDENT))
         .map_or(Size::ZERO, |size| size.min(resident))
 }
 
