@@ -12,6 +12,9 @@ pub const NEEDS_ANOTHER_JOB: &str =
     "it names jobs of another system; make the jobs `steps` of a workflow, with `after`";
 pub const IS_HELD: &str = "a job cannot be submitted on hold; remove this, and use `downbeat hold`";
 pub const IS_INTERACTIVE: &str = "a script has no terminal; use `downbeat shell`";
+pub const STAGES_FILES: &str = "name the files with `#DOWNBEAT --input` and `--output`";
+pub const UNLIKE_NODES: &str =
+    "a script's nodes are all alike; unlike ones are `subjobs` of a job file";
 pub const WHOLE_ENVIRONMENT: Objection =
     Objection::Ignored("your own variables stay here; the job has the site's, and those it names");
 pub const RERUN: Objection =

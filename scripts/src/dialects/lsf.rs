@@ -6,7 +6,9 @@ use super::{Dialect, Reach};
 use crate::options::{Objection, Options, Taken, UNKNOWN, refuse};
 use crate::resources::Per;
 use crate::values::{self, HOUR, MINUTE, count, least, next_time, number};
-use crate::wishes::{IS_HELD, IS_INTERACTIVE, NEEDS_ANOTHER_JOB, RERUN, WHOLE_ENVIRONMENT, Wishes};
+use crate::wishes::{
+    IS_HELD, IS_INTERACTIVE, NEEDS_ANOTHER_JOB, RERUN, STAGES_FILES, WHOLE_ENVIRONMENT, Wishes,
+};
 
 pub const LSF: Dialect = Dialect {
     system: "LSF",
@@ -87,7 +89,7 @@ fn take(wishes: &mut Wishes, option: &str, words: &mut Options) -> Taken {
         "-H" => return refuse(IS_HELD),
         "-I" | "-Ip" | "-Is" => return refuse(IS_INTERACTIVE),
         "-E" | "-Ep" => return refuse("put that command in the script"),
-        "-f" => return refuse("name the files with `#DOWNBEAT --input` and `--output`"),
+        "-f" => return refuse(STAGES_FILES),
         _ => return Err(UNKNOWN),
     }
     Ok(())

@@ -7,7 +7,7 @@ use crate::Resources;
 use crate::options::{Objection, Options, Taken, UNKNOWN, refuse};
 use crate::resources::{Per, Shape};
 use crate::values::{HOUR, MINUTE, SECOND, count, duration, number};
-use crate::wishes::{IS_HELD, NEEDS_ANOTHER_JOB, Wishes};
+use crate::wishes::{IS_HELD, NEEDS_ANOTHER_JOB, UNLIKE_NODES, Wishes};
 
 pub const OAR: Dialect = Dialect {
     system: "OAR",
@@ -94,7 +94,7 @@ pub fn resources(text: &str, wanted: &mut Resources, ignored: &mut Vec<String>) 
     let (property, text) = text.split_at(text.find('}').map_or(0, |end| end + 1));
     ignored.extend(Some(property.trim().into()).filter(|_| !property.is_empty()));
     if text.contains('+') {
-        return refuse("a script's nodes are all alike; unlike ones are `subjobs` of a job file");
+        return refuse(UNLIKE_NODES);
     }
     let (mut nodes, mut cores, mut within) = (None, None, 1u32);
     for level in text.split([',', '/']).map(str::trim).filter(|level| !level.is_empty()) {

@@ -8,8 +8,8 @@ use crate::options::{Objection, Options, Taken, UNKNOWN, refuse};
 use crate::resources::{Per, Shape};
 use crate::values::{self, DAY, HOUR, MINUTE, SECOND, count, number, posix_time};
 use crate::wishes::{
-    IS_HELD, IS_INTERACTIVE, Joined, NEEDS_ANOTHER_JOB, WHOLE_ENVIRONMENT, Wishes, rerun,
-    without_host,
+    IS_HELD, IS_INTERACTIVE, Joined, NEEDS_ANOTHER_JOB, STAGES_FILES, UNLIKE_NODES,
+    WHOLE_ENVIRONMENT, Wishes, rerun, without_host,
 };
 
 pub const PBS: Dialect = Dialect {
@@ -52,9 +52,6 @@ pub const PBS: Dialect = Dialect {
         ("PBS_ARRAY_ID", "$DOWNBEAT_JOB"),
     ],
 };
-
-const UNLIKE_NODES: &str =
-    "a script's nodes are all alike; unlike ones are `subjobs` of a job file";
 
 fn take(wishes: &mut Wishes, option: &str, words: &mut Options) -> Taken {
     let settings = &mut wishes.settings;
@@ -104,7 +101,7 @@ fn take(wishes: &mut Wishes, option: &str, words: &mut Options) -> Taken {
                 Some(most) => wishes.max_running = count(most)?,
                 None if attributes.contains("depend=") => return refuse(NEEDS_ANOTHER_JOB),
                 None if attributes.contains("stagein=") || attributes.contains("stageout=") => {
-                    return refuse("name the files with `#DOWNBEAT --input` and `--output`");
+                    return refuse(STAGES_FILES);
                 }
                 None => return Err(UNKNOWN),
             }
