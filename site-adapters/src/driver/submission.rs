@@ -112,6 +112,11 @@ impl<'a> Submission<'a> {
         Some(self.over(nodes))
     }
 
+    /// Each is a node's share, or else one process.
+    pub fn chunks(&self) -> Spread {
+        self.spread().unwrap_or_else(|| self.over(self.needs.count))
+    }
+
     pub fn over(&self, nodes: u32) -> Spread {
         let processes = u64::from(self.needs.count.div_ceil(nodes.max(1)));
         Spread { nodes, processes, cores: processes * u64::from(self.needs.cores) }

@@ -41,7 +41,7 @@ impl Reservations for Scheduler {
         if job.needs.gpus > 0 {
             return refuse("this adapter cannot reserve GPUs");
         }
-        let tasks = job.spread().unwrap_or_else(|| job.over(job.needs.count));
+        let tasks = job.chunks();
         let task = format!("PROCS={}", tasks.cores);
         let when = |call: Call| {
             call.option("-n", job.tag)

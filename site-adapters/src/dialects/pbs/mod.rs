@@ -3,6 +3,8 @@
 mod attributes;
 mod maui;
 mod openpbs;
+#[cfg(test)]
+mod recorded;
 mod reservations;
 mod torque;
 
@@ -40,7 +42,7 @@ fn qsub(job: &Submission, queue: Option<&str>, resources: &[String]) -> Call {
 
 /// The older way to ask for nodes, which gives a line of the node file for each core.
 fn nodes_and_cores(job: &Submission, gpus: &str) -> String {
-    let spread = job.spread().unwrap_or_else(|| job.over(job.needs.count));
+    let spread = job.chunks();
     let request = format!("nodes={}:ppn={}", spread.nodes, spread.cores);
     match u64::from(job.needs.gpus) * spread.processes {
         0 => request,
@@ -162,6 +164,3 @@ fn capacity(nodes: &[Node], queues: &[Object], servers: &[Object]) -> Option<Cap
     let queues = queues.iter().filter(is_open_to_users).map(queue).collect();
     cluster::capacity(nodes, queues, Some(server.get("default_queue")))
 }
-
-#[cfg(test)]
-mod recorded;

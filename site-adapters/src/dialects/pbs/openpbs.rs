@@ -63,9 +63,8 @@ impl Pbs {
         })
     }
 
-    /// A chunk is a node's share, or else one process.
     fn select(&self, job: &Submission) -> Vec<String> {
-        let chunks = job.spread().unwrap_or_else(|| job.over(job.needs.count));
+        let chunks = job.chunks();
         let (count, cores, processes) = (chunks.nodes, chunks.cores, chunks.processes);
         let mut select = vec![format!("select={count}:ncpus={cores}:mpiprocs={processes}")];
         select.push(format!("ompthreads={}", job.needs.cores));
