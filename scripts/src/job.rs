@@ -90,9 +90,7 @@ fn locate(flaw: &Flaw, span: Range<usize>) -> Problem {
 impl Wishes<'_> {
     /// Decides what goes to the site and what comes back, and tells what differs from the script.
     fn settle_files(&mut self, dialect: &Dialect, script: &str) -> Vec<String> {
-        if self.stdout.is_some()
-            && (self.stderr == self.stdout || self.stderr.is_none() && dialect.joins_streams)
-        {
+        if self.stdout.is_some() && self.stderr.is_none() && dialect.joins_streams {
             self.joined = Some(Joined::Stdout);
         }
         match self.joined {
@@ -123,7 +121,7 @@ impl Wishes<'_> {
             }
             self.add_named_inputs(script);
             let patterns = match outputs.is_empty() {
-                true => vec!["*".into()],
+                true => BTreeSet::from(["*".into()]),
                 false => [&self.stdout, &self.stderr]
                     .into_iter()
                     .flatten()

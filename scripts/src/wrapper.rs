@@ -137,8 +137,11 @@ impl Wrapper<'_> {
         for (file, letter, stream) in [(&wishes.stdout, 'o', 1), (&wishes.stderr, 'e', 2)] {
             let Some(file) = file else { continue };
             lines.extend(self.name_output(file, letter));
-            redirections += &format!(r#" {stream}> "$_{letter}""#);
-            replays.push(format!(r#"tail -c 65536 < "$_{letter}" >&{stream}"#));
+            // Two names may lead to one file, where neither stream must overwrite the other.
+            lines.push(format!(r#": > "$_{letter}" || exit"#));
+            redirections += &format!(r#" {stream}>> "$_{letter}""#);
+            let unless_shown = if replays.is_empty() { "" } else { r#"[ "$_e" -ef "$_o" ] || "# };
+            replays.push(format!(r#"{unless_shown}tail -c 65536 < "$_{letter}" >&{stream}"#));
         }
         redirections += match wishes.joined {
             Some(Joined::Stdout) => " 2>&1",

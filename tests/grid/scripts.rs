@@ -177,3 +177,19 @@ fn real_oar_runs_a_slurm_script() {
                   cat $OAR_NODEFILE";
     assert_two_on_each_of_two_nodes(&on_real(&Cluster::new(OAR), script));
 }
+
+#[test]
+fn two_streams_that_end_up_in_one_file_are_both_kept() {
+    let grid = one_site();
+    for (out, err) in [("log", "log"), ("./log", "log"), ("/old/out/log", "/old/err/log")] {
+        let directives = format!("#SBATCH -o {out} -e {err}\n#DOWNBEAT --output made");
+        let job = submit(&grid.user, &format!("{directives}\necho one; echo two >&2; touch made"));
+        job.succeeds();
+        assert_eq!(
+            grid.user.downbeat(&["cat", &job.id, "log"]).text(),
+            "one\ntwo\n",
+            "{directives}"
+        );
+        assert_eq!(job.logs(), "one\ntwo\n");
+    }
+}
