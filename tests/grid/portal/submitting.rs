@@ -79,3 +79,16 @@ fn an_attached_file_may_be_larger_than_a_message() {
     job.succeeds();
     assert_eq!(job.logs().trim(), (5 << 20).to_string());
 }
+
+#[test]
+fn a_step_reads_what_an_earlier_one_made_of_an_attached_file() {
+    let grid = Grid::demo("grid", &["--site", "north=fork:2"]);
+    let visitor = Visitor::signed_in(&grid.user);
+    let attached = format!(r#"{{"state": {}}}"#, visitor.upload("state", b"old\n".into()).text);
+    let text = "steps:
+      - {name: advance, command: echo new >> state, outputs: [state]}
+      - {name: judge, command: grep new state, inputs: [state]}";
+    let form = [("id", "in-two-steps"), ("text", text), ("zone", "UTC"), ("attached", &attached)];
+    visitor.post("/submit", &form).is(303, "");
+    grid.user.job("in-two-steps").succeeds();
+}

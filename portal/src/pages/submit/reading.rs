@@ -1,6 +1,6 @@
 //! From the form's fields to a job, or to what is wrong with them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::http::StatusCode;
 use downbeat_api::{ApiError, Unsigned};
@@ -65,7 +65,7 @@ impl Fields {
         attached.map_err(|_| invalid("the form is damaged; load it again".into()))
     }
 
-    /// Every subjob gets every attached file. There is no other source of local inputs but a step.
+    /// Every subjob gets every attached file, but for those that an earlier step makes anew.
     fn attach(&self, description: &mut Description) -> Result<(), Fault> {
         let attached = self.attached()?;
         let subjobs: usize = description.parts().map(|part| part.subjobs.len()).sum();
@@ -82,16 +82,19 @@ impl Fields {
                 input.local_path().is_some_and(|path| sources.contains_key(path.as_str()))
             };
             for Subjob { inputs, .. } in subjobs {
+                let passed = inputs.iter().filter(|it| is_passed(it)).filter_map(InputFile::name);
+                let passed = BTreeSet::from_iter(passed);
                 let is_attached =
                     |it: &InputFile| it.name().is_some_and(|it| attached.contains_key(&it));
-                inputs.retain(|input| !is_attached(input));
+                inputs.retain(|input| is_passed(input) || !is_attached(input));
                 if let Some(input) = inputs.iter().find(|it| it.is_unread() && !is_passed(it)) {
                     return Err(invalid(format!(
                         "the input `{}` is not attached; choose it under Inputs, and list it by its bare name",
                         input.from
                     )));
                 }
-                inputs.extend(attached.values().cloned());
+                let given = attached.iter().filter(|(name, _)| !passed.contains(*name));
+                inputs.extend(given.map(|(_, file)| file.clone()));
             }
         }
         Ok(())
