@@ -8,6 +8,7 @@ use std::num::NonZero;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use downbeat_schemas::Outcome;
 use downbeat_schemas::agent::{Entry, Numbered, journal_path};
 use tokio::sync::watch;
 
@@ -126,8 +127,8 @@ impl Reader {
     }
 }
 
-/// Whether another node's agent has recorded its end.
-pub fn has_ended(directory: &Path, node: u32) -> bool {
+/// How another node's processes have ended, once its agent has recorded that.
+pub fn outcome(directory: &Path, node: u32) -> Option<Outcome> {
     const LONGEST_ENDING: u64 = 1 << 20;
     let last_entry = || {
         let mut file = File::open(journal_path(directory, node)).ok()?;
@@ -136,7 +137,7 @@ pub fn has_ended(directory: &Path, node: u32) -> bool {
         serde_json::from_slice(&BufReader::new(file).split(b'\n').map_while(Result::ok).last()?)
             .ok()
     };
-    matches!(last_entry(), Some(Entry::Ended { .. }))
+    if let Entry::Ended { ending, .. } = last_entry()? { Some(ending.outcome) } else { None }
 }
 
 #[cfg(test)]

@@ -90,12 +90,7 @@ fn split_at_wildcard(text: &str) -> (&str, &str) {
     text.split_at(before.rfind('/').map_or(0, |slash| slash + 1))
 }
 
-/// What `wanted` stands for in `root`. It is empty if nothing is there.
-pub fn find(root: &Path, wanted: &FilePath) -> FileResult<Vec<Found>> {
-    survey(root, Some(wanted))?.whole()
-}
-
-/// The same, but it goes on past what cannot be taken. `None` wants everything.
+/// What `wanted` stands for in `root`, going on past what cannot be taken. `None` wants everything.
 pub fn survey(root: &Path, wanted: Option<&FilePath>) -> FileResult<Survey> {
     let root = real(root)?;
     Search { root: &root, fences: &[&root] }.run(wanted)

@@ -51,6 +51,10 @@ fn paths(found: FileResult<Vec<Found>>) -> String {
     found.unwrap().iter().map(|it| it.path.as_str()).collect::<Vec<_>>().join(" ")
 }
 
+fn surveyed(root: &Path, wanted: &str) -> String {
+    paths(survey(root, Some(&wanted.parse().unwrap())).map(|survey| survey.found))
+}
+
 async fn packed(root: &Path, shelf: &Shelf) -> (Tree, Manifest) {
     let tree = pack(local(root, ".").unwrap(), shelf).await.unwrap();
     (tree.clone(), Manifest::read(&tree, shelf).await.unwrap())
@@ -135,7 +139,7 @@ async fn a_file_is_whole_even_while_it_is_replaced() {
 fn patterns_match_as_in_a_shell() {
     let root =
         folder(&[("a.nc", b""), (".b.nc", b""), ("d/c.nc", b""), ("d/e/f.nc", b""), ("g[1]", b"")]);
-    let found = |wanted: &str| paths(find(root.path(), &wanted.parse().unwrap()));
+    let found = |wanted: &str| surveyed(root.path(), wanted);
     assert_eq!(found("*.nc"), "a.nc");
     assert_eq!(found(".*"), ".b.nc");
     assert_eq!(found("**/*.nc"), "a.nc d/c.nc d/e/f.nc");
@@ -162,7 +166,7 @@ async fn no_link_leads_outside() {
     }
     assert!(resolve_inside(root.path(), &"out/secret".parse().unwrap()).is_err());
     assert!(local(root.path(), ".").unwrap_err().to_string().contains("`out` is a link"));
-    assert_eq!(paths(find(root.path(), &"near".parse().unwrap())), "near");
+    assert_eq!(surveyed(root.path(), "near"), "near");
 
     let to = tempdir().unwrap();
     symlink(outside.path().join("secret"), to.path().join("secret")).unwrap();

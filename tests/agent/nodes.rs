@@ -1,6 +1,7 @@
-use downbeat_schemas::agent::{Entry, ToAgent};
+use downbeat_schemas::agent::{Entry, ToAgent, WebRules};
 use downbeat_schemas::batch::{Launcher, NodeAccess};
-use downbeat_schemas::{Launch, Outcome};
+use downbeat_schemas::{Command, Launch, Outcome};
+use serde_json::{from_value, json};
 
 use crate::gatekeeper::{End, Site, exits_cleanly, grant};
 
@@ -93,5 +94,48 @@ async fn a_launcher_that_starts_nothing_has_failed_whatever_its_status() {
         node.link.send(ToAgent::Stop);
         assert_eq!(node.ended().await, End::unstarted(Outcome::Stopped));
         exits_cleanly(lead).await;
+    }
+}
+
+/// Two nodes, whose agents start at once and move URLs, though no host is allowed.
+fn cut_off_from_the_web() -> Site {
+    let mut site = cluster(r"a 3\nb 3\n", Launcher::BatchSystem { index_variable: "SLOT".into() });
+    site.orders.web = Some(WebRules::default());
+    site
+}
+
+#[tokio::test]
+async fn no_node_is_set_up_before_the_first_has_fetched_the_inputs() {
+    let mut site = cut_off_from_the_web();
+    site.orders.subjob.inputs = from_value(json!([{"from": "https://localhost/data"}])).unwrap();
+    site.orders.subjob.setup = Some("cat data".into());
+    let second = site.agent_after("export SLOT=1");
+    let mut waiting = site.accept(0).await;
+    let first = site.agent_after("export SLOT=0");
+    let failure = site.accept(0).await.ended().await.outcome;
+    assert!(matches!(failure, Outcome::InputFailed { .. }), "{failure:?}");
+    exits_cleanly(first).await;
+    waiting.link.send(ToAgent::Stop);
+    assert_eq!(waiting.ended().await, End::unstarted(Outcome::Stopped));
+    exits_cleanly(second).await;
+}
+
+#[tokio::test]
+async fn outputs_go_to_their_urls_only_if_every_node_has_succeeded() {
+    for last_status in [0, 1] {
+        let mut site = cut_off_from_the_web();
+        let script = format!("touch result; [ $DOWNBEAT_RANK != 4 ] || exit {last_status}");
+        site.orders.subjob.command = Command::Shell(script);
+        let outputs = json!([{"from": "result", "to": "https://localhost/result"}]);
+        site.orders.subjob.outputs = from_value(outputs).unwrap();
+        let _agents = [0, 1].map(|slot| site.agent_after(&format!("export SLOT={slot}")));
+        let mut nodes = [site.accept(0).await, site.accept(0).await];
+        nodes.sort_by_key(|connection| connection.node);
+        let [mut first, mut second] = nodes;
+        first.start(0, 5).await;
+        second.start(3, 5).await;
+        second.ended().await;
+        let has_tried = matches!(first.ended().await.outcome, Outcome::OutputFailed { .. });
+        assert_eq!(has_tried, last_status == 0);
     }
 }

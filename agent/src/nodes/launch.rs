@@ -54,7 +54,7 @@ impl Launchers {
     pub fn on_exit(&mut self, pid: Pid, status: ExitStatus, directory: &Path) -> Option<String> {
         let (helper, call) = self.running.remove(&pid)?;
         // Some launchers exit with 0 whatever became of their tasks, so ask the journals.
-        let all_ended = call.nodes.clone().all(|node| journal::has_ended(directory, node));
+        let all_ended = call.nodes.clone().all(|node| journal::outcome(directory, node).is_some());
         if all_ended || !directory.join(ORDERS_FILE).exists() {
             return None;
         }

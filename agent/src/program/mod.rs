@@ -61,13 +61,18 @@ impl Program {
     }
 }
 
+/// Where the inputs and outputs lie, even if the set-up goes elsewhere.
+pub fn working_directory(orders: &Orders, job_directory: &Path) -> Result<PathBuf, Outcome> {
+    match orders.subjob.directory.as_deref() {
+        None => scratch(job_directory),
+        Some(named) => downbeat_files::at_site(named)
+            .map_err(|why| Outcome::SiteFailure { detail: why.to_string() }),
+    }
+}
+
 /// Moves the agent to where the processes start, and gives the environment to set up from.
 pub fn enter_directory(orders: &Orders, job_directory: &Path) -> Result<Environment, Outcome> {
-    let directory = match orders.subjob.directory.as_deref() {
-        None => scratch(job_directory)?,
-        Some(named) => downbeat_files::at_site(named)
-            .map_err(|why| Outcome::SiteFailure { detail: why.to_string() })?,
-    };
+    let directory = working_directory(orders, job_directory)?;
     change_directory(&directory)?;
     let mut environment: Environment = std::env::vars_os().collect();
     environment.retain(|name, _| !world::is_foreign(name));

@@ -88,8 +88,13 @@ fn moved_by(mover: &str) {
     grid.reconfigure("north", |toml| toml + &rules);
 
     let url = |path| format!("https://{}/{path}", listed.host);
-    let outputs = json!([url("copy"), {"from": "*.txt", "to": url("all/")}]);
-    let job = json!({"command": "cp data copy; printf x > 'a b.txt'", "inputs": url("data"), "outputs": outputs});
+    grid.user.save("sent.txt", "as it came");
+    let job = json!({
+        "setup": "mkdir below; cd below",
+        "command": "cd ..; cp fetched.txt copy; printf x > 'a b.txt'",
+        "inputs": [{"from": url("data"), "to": "fetched.txt"}, "sent.txt"],
+        "outputs": [url("copy"), {"from": "*.txt", "to": url("all/")}],
+    });
     grid.user.submit(job).succeeds();
     assert_eq!(
         listed.heard(),

@@ -9,14 +9,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use downbeat_files::web::{Web, below_destination};
 use downbeat_files::{
-    FileError, FileResult, Found, Kind, Piece, Shelf, Sink, Survey, at_site, blocking, pack, survey,
+    FileError, FileResult, Found, Kind, Piece, Shelf, Sink, Staged, at_site, blocking, pack,
 };
-use downbeat_schemas::files::{Digest, FilePath, InputFile, Location, OutputFile, Tree};
+use downbeat_schemas::files::{Digest, InputFile, Location, OutputFile, Tree};
 use downbeat_schemas::{Moment, Span, Subject, Subjob};
 use tokio::task::spawn_blocking;
 
-use super::scratch::{self, Staged};
-use super::{AccountFiles, Gathered, Kept, Warrant};
+use super::{AccountFiles, Gathered, Kept, Warrant, scratch};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// Failures that are spelt out.
@@ -136,13 +135,12 @@ impl AccountFiles {
         loop {
             let root = self.working_directory(&warrant.name, subjob)?;
             let (directory, outputs) = (self.directory(&warrant.name), subjob.outputs.clone());
-            let in_place = subjob.inputs.iter().filter(|input| input.from.site().is_some());
-            let links: Vec<FilePath> = in_place.filter_map(InputFile::name).collect();
+            let inputs = subjob.inputs.clone();
             let sightings = blocking(move || {
                 let staged = Staged::read(directory.path());
                 Ok(outputs
                     .into_iter()
-                    .map(|it| look(&root, it, &staged, &links))
+                    .map(|it| look(&root, it, &staged, &inputs))
                     .collect::<Vec<_>>())
             });
             let sightings = sightings.await?;
@@ -197,21 +195,12 @@ impl AccountFiles {
     }
 }
 
-/// A pattern leaves out the inputs that are as they came.
-fn look(root: &Path, output: OutputFile, staged: &Staged, links: &[FilePath]) -> Sighting {
-    let mut survey = match survey(root, Some(&output.from)) {
-        Ok(survey) => survey,
-        Err(FileError::Missing(_)) => Survey::default(),
-        Err(why) => {
-            return Sighting { output, found: vec![], fault: Some(format!("fails: {why}")) };
-        }
+fn look(root: &Path, output: OutputFile, staged: &Staged, inputs: &[InputFile]) -> Sighting {
+    let (fault, found) = match staged.survey(root, &output.from, inputs) {
+        Ok(survey) => (survey.fault(&output, &output.from), survey.found),
+        Err(why) => (Some(format!("fails: {why}")), vec![]),
     };
-    if output.from.is_pattern() {
-        survey.found.retain(|file| !staged.is_untouched(file));
-        survey.unfit.retain(|it| !links.iter().any(|link| link.as_str() == it.path));
-    }
-    let survey = survey.without_unreadable();
-    Sighting { fault: survey.fault(&output, &output.from), output, found: survey.found }
+    Sighting { output, found, fault }
 }
 
 /// Nobody sees half a file under its name.

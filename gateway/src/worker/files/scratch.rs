@@ -1,65 +1,26 @@
 //! Scratch directories: what is shown of them, and when they go.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Seek, SeekFrom};
+use std::io::{Seek, SeekFrom};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use downbeat_files::{
-    Ceiling, FileError, FileResult, Found, Kind, read_piece, resolve_inside, survey,
+    Ceiling, FileError, FileResult, Kind, STAGED_FILE, read_piece, resolve_inside, survey,
 };
 use downbeat_schemas::agent::{ORDERS_FILE, SCRATCH_DIRECTORY};
 use downbeat_schemas::files::FilePath;
-use downbeat_schemas::{JobId, Moment, PlacementId, Size, Span};
-use serde::{Deserialize, Serialize};
+use downbeat_schemas::{JobId, PlacementId, Size, Span};
 use walkdir::WalkDir;
 
 use super::Overgrown;
 
-/// In a job's directory from the first input on, so that no sweep takes it for a finished one's.
-pub(super) const STAGED_FILE: &str = "staged.json";
-
 /// Beside a scratch directory that has the only copy of some output. It is a directory, since our
 /// own files there are removed when the part ends.
 const SPARED: &str = "has-outputs";
-
-/// Tells inputs that a job has left alone from files that it wrote.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Staged {
-    /// Each of `files` was given this time, which no write by the job can give it.
-    stamp: Moment,
-    /// With their inodes and sizes, since `mv` and `cp -p` give one input the time of another.
-    files: HashMap<FilePath, (u64, u64)>,
-}
-
-impl Staged {
-    pub fn stamp(directory: &Path, root: &Path, files: HashSet<FilePath>) -> io::Result<()> {
-        let stamp = Moment::from_secs(Moment::now().secs() - 600);
-        let time = SystemTime::UNIX_EPOCH + Duration::from_secs(stamp.secs().unsigned_abs());
-        let mark = |path: FilePath| {
-            let file = File::open(root.join(&path))?;
-            file.set_modified(time)?;
-            file.metadata().map(|it| (path, (it.ino(), it.len())))
-        };
-        let files = files.into_iter().map(mark).collect::<io::Result<_>>()?;
-        fs::write(directory.join(STAGED_FILE), serde_json::to_vec(&Self { stamp, files })?)
-    }
-
-    pub fn read(directory: &Path) -> Self {
-        let json = fs::read(directory.join(STAGED_FILE)).unwrap_or_default();
-        serde_json::from_slice(&json).unwrap_or_default()
-    }
-
-    pub fn is_untouched(&self, file: &Found) -> bool {
-        self.files.get(&file.path).is_some_and(|staged| {
-            let now = file.source.metadata();
-            now.is_ok_and(|it| it.mtime() == self.stamp.secs() && (it.ino(), it.len()) == *staged)
-        })
-    }
-}
 
 fn is_real_directory(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|it| it.is_dir())

@@ -9,15 +9,14 @@ use std::sync::{Arc, PoisonError, Weak};
 use async_trait::async_trait;
 use downbeat_files::web::Web;
 use downbeat_files::{
-    FileError, FileResult, Manifest, Pattern, Piece, Shelf, Sink, Source, at_site, blocking,
-    make_way, unpack,
+    FileError, FileResult, Manifest, Pattern, Piece, STAGED_FILE, Shelf, Sink, Source, Staged,
+    at_site, blocking, make_way, unpack,
 };
 use downbeat_schemas::array::outputs::as_written;
 use downbeat_schemas::files::{Digest, FilePath, InputFile, Location, Tree};
 use downbeat_schemas::{Outcome, PlacementId, Subjob};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::scratch::{STAGED_FILE, Staged};
 use super::{AccountFiles, SMALL, ToDaemon, Warrant};
 use crate::admission::{Admitted, Handed, vet_passed};
 
@@ -91,10 +90,7 @@ impl AccountFiles {
                 let fetched = subjob.inputs.iter().filter(|it| matches!(it.from, Location::Web(_)));
                 paths.extend(fetched.filter_map(InputFile::name));
             }
-            let stamp = move || {
-                Staged::stamp(&marks, &root, paths).map_err(FileError::cannot("mark", &root))
-            };
-            blocking(stamp).await.map_err(refused)?;
+            blocking(move || Staged::add(&marks, &root, paths)).await.map_err(refused)?;
         }
         Ok(())
     }
