@@ -48,7 +48,7 @@ impl Layout {
         let service = service(role, options)?;
         let is_system = matches!(service, Service::System { .. });
         let [configs, units, state] = match &options.dir {
-            Some(directory) => [directory.clone(), directory.clone(), directory.join("state")],
+            Some(it) => [it.clone(), it.clone(), it.join("state").join(role.name)],
             None => usual_places(role, is_system)?,
         };
         let configs = plain(&configs)?;

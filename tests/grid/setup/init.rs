@@ -246,3 +246,14 @@ fn real_slurm_is_found_and_a_trial_job_goes_through_each_partition() {
         .ok(Trial, "queue `batch` as `griduser` ran")
         .ok(Trial, "queue `short` as `griduser` ran");
 }
+
+#[test]
+fn two_servers_in_one_directory_have_a_store_each() {
+    let grid = Grid::empty();
+    let options = format!("--personal --dir both --certificate {}", certify(&grid, "host"));
+    let state_of = |role: &str, more: &str| {
+        grid.user.sh(&format!("downbeat init {role} {options} {more}")).exits(0);
+        grid.user.read(&format!("both/{role}.toml")).parse::<Table>().unwrap()["state"].clone()
+    };
+    assert_ne!(state_of("broker", ""), state_of("gatekeeper", "--name north --adapter fork"));
+}
