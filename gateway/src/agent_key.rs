@@ -10,12 +10,13 @@ use downbeat_schemas::{Moment, Span, Subject};
 use crate::StartError;
 use crate::error::cannot;
 
-const FILE: &str = "agents.pem";
+/// In the state directory.
+pub const AGENT_KEY_FILE: &str = "agents.pem";
 /// Agents look only at the key, so nothing happens when this has passed.
 const NOMINAL_LIFE: Span = Span::from_hours(20 * 365 * 24);
 
 pub(crate) fn load_or_create(state: &Path, site: &Subject) -> Result<Credential, StartError> {
-    let path = state.join(FILE);
+    let path = state.join(AGENT_KEY_FILE);
     let failed = || cannot(format!("keep the agents' key in {}", path.display()));
     if !path.try_exists().map_err(failed())? {
         let now = Moment::now();
@@ -27,6 +28,6 @@ pub(crate) fn load_or_create(state: &Path, site: &Subject) -> Result<Credential,
 }
 
 pub(crate) fn load(state: &Path) -> Result<Credential, StartError> {
-    let path = state.join(FILE);
+    let path = state.join(AGENT_KEY_FILE);
     Ok(Credential::load(&path, &path).map_err(ListenError::from)?)
 }

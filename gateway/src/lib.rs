@@ -24,6 +24,7 @@ mod reload;
 mod site;
 mod worker;
 
+pub use agent_key::AGENT_KEY_FILE;
 pub use config::Config;
 pub use daemon::{Gatekeeper, become_daemon};
 pub use error::StartError;

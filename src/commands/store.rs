@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use downbeat_broker::StoreConfig;
 use downbeat_conductor::audit_files;
 use downbeat_files::FileStore;
+use downbeat_gateway::AGENT_KEY_FILE;
 use downbeat_schemas::{Moment, Size, Ticket};
 use downbeat_store::{Database, Store, StoreError};
 use miette::{Result, ensure, miette};
@@ -92,6 +93,7 @@ impl Server {
             .map_err(failure)?;
         let bytes = copy(&self.files()?, &FileStore::directory(backup.join("files"))).await?;
         copy_audit_log(&self.audit_log(), &backup.join(AUDIT_LOG))?;
+        copy_agent_key(&self.state, &backup)?;
         File::open(&backup).and_then(|it| it.sync_all()).map_err(unwritable)?;
         std::fs::rename(backup, directory).map_err(unwritable)?;
         File::open(parent).and_then(|it| it.sync_all()).map_err(unwritable)?;
@@ -127,6 +129,7 @@ impl Server {
         if !self.audit_log().exists() {
             copy_audit_log(&directory.join(AUDIT_LOG), &self.audit_log())?;
         }
+        copy_agent_key(directory, &self.state)?;
         backup.copy_to(&target, Some(Moment::now())).await.map_err(failure)?;
         Ok(format!(
             "restored, with {bytes} of files; once the server runs, it holds each unfinished job \
@@ -198,6 +201,12 @@ async fn copy(from: &FileStore, to: &FileStore) -> Result<Size> {
 fn copy_audit_log(from: &Path, to: &Path) -> Result<()> {
     let files = audit_files(from).into_iter().zip(audit_files(to));
     files.filter(|(_, to)| !to.exists()).try_for_each(|(from, to)| copy_if_there(&from, &to))
+}
+
+/// The agents of a gatekeeper's parts take orders from no other.
+fn copy_agent_key(from: &Path, to: &Path) -> Result<()> {
+    let [from, to] = [from, to].map(|directory| directory.join(AGENT_KEY_FILE));
+    if to.exists() { Ok(()) } else { copy_if_there(&from, &to) }
 }
 
 fn copy_if_there(from: &Path, to: &Path) -> Result<()> {

@@ -243,8 +243,12 @@ fn a_restored_gatekeeper_leaves_it_to_the_owner_whether_a_waiting_job_runs() {
     done.succeeds();
     let waiting = user.submit(json!({"command": "true", "start_after": "+1h"}));
     back_up(&grid, "north");
+    let key_file = grid["north"].directory.join("state/agents.pem");
+    let agents_key = fs::read(&key_file).unwrap();
+    fs::remove_file(&key_file).unwrap();
     lose_and_restore(&mut grid, "north");
     grid.start("north");
+    assert_eq!(fs::read(&key_file).unwrap(), agents_key);
     user.submit(json!({"command": "true"})).succeeds();
     assert_eq!((done.logs(), waiting.status().state), ("kept\n".into(), JobState::Held));
     waiting.command(&["release"]).exits(0);
