@@ -83,3 +83,13 @@ fn arguments_and_variables_arrive_byte_for_byte() {
     let run = grid.user.start(&words.map(OsStr::from_bytes)).finish();
     assert_eq!(run.exits(0), [&every_byte[..], b"\0"].concat().repeat(2));
 }
+
+#[test]
+fn it_keeps_out_of_a_directory_that_is_not_its_own() {
+    let grid = Grid::empty();
+    grid.user.save("mine/ca/index", "real");
+    grid.user.save("mine/proxy.pem", "real");
+    grid.user.downbeat(&["demo", "up", "--dir", "mine"]).is_refused("holds other files");
+    grid.user.downbeat(&["demo", "down", "--dir", "mine"]).is_refused("holds no grid");
+    assert_eq!(grid.user.sh("find mine -type f | xargs cat").text(), "realreal");
+}

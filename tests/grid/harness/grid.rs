@@ -90,6 +90,7 @@ impl Grid {
     /// Made by `downbeat demo up`, in a directory of this name.
     pub fn demo(name: &str, options: &[&str]) -> Self {
         let mut grid = Self::empty();
+        fs::remove_dir_all(&grid.directory).unwrap();
         grid.directory = grid.sandbox.path().join(name);
         grid.demo_up(options);
         grid.authority = Authority::load(&grid.directory.join("ca")).unwrap();

@@ -1,7 +1,7 @@
 //! A grid that lives in one directory.
 //!
 //! ```text
-//! ca/  certificates/  proxy.pem  grid.json
+//! ca/  certificates/  proxy.pem  grid.json  demo.lock
 //! broker/      broker.toml      host.pem  log  state/
 //! issuer/      issuer.toml      host.pem  log  signer.pem
 //! sites/NAME/  gatekeeper.toml  host.pem  log  state/
@@ -31,6 +31,8 @@ use crate::terminal::failure;
 /// Between two looks at something that sends no event.
 const GLANCE: Duration = Duration::from_millis(20);
 const STICKY: u32 = 0o1000;
+/// It also marks the directory as a demo's, whose `ca` and `proxy.pem` are nobody's real ones.
+const LOCK: &str = "demo.lock";
 
 pub struct Grid {
     directory: PathBuf,
@@ -47,13 +49,19 @@ impl Grid {
             "{} is shared with other users; name a directory of its own inside it",
             directory.display()
         );
+        ensure!(
+            fs::read_dir(directory).map_err(at(directory))?.next().is_none()
+                || directory.join(LOCK).exists(),
+            "{} holds other files than a demo's; name a new or an empty directory",
+            directory.display()
+        );
         fs::set_permissions(directory, Permissions::from_mode(0o700)).map_err(at(directory))?;
         Self::enter(directory)
     }
 
     pub fn open(directory: &Path) -> Result<Self> {
         ensure!(
-            directory.join(credentials::AUTHORITY).is_dir(),
+            directory.join(LOCK).exists(),
             "{} holds no grid; give the directory that `demo up` was given",
             directory.display()
         );
@@ -62,7 +70,7 @@ impl Grid {
 
     fn enter(directory: &Path) -> Result<Self> {
         let directory = directory.canonicalize().map_err(at(directory))?;
-        let path = directory.join("lock");
+        let path = directory.join(LOCK);
         let lock = File::create(&path).and_then(|file| file.lock().map(|()| file));
         // The servers inherit this, and so keep no directory of the caller's busy.
         std::env::set_current_dir(&directory).map_err(at(&directory))?;
