@@ -2,6 +2,7 @@
 
 use downbeat_schemas::jobfile::Settings;
 use downbeat_schemas::{Description, Flaw, SiteName, Size, Span, SubjobName};
+use downbeat_scripts::tasks_share_processes;
 
 use crate::terminal::failure;
 
@@ -60,10 +61,20 @@ impl Requests {
     }
 
     /// Overrules what `job` says, for the subjob named `only` or else for all.
-    pub fn apply(&self, job: &mut Description, only: Option<&SubjobName>) {
+    pub fn apply(&self, job: &mut Description, only: Option<&SubjobName>) -> miette::Result<()> {
+        self.overrule(job, only)?;
+        job.validate().map_err(failure)
+    }
+
+    fn overrule(&self, job: &mut Description, only: Option<&SubjobName>) -> miette::Result<()> {
         allow_site(job, self.site.as_ref());
-        job.steps.iter_mut().for_each(|step| self.apply(&mut step.description, only));
+        job.steps.iter_mut().try_for_each(|step| self.overrule(&mut step.description, only))?;
         for part in job.subjobs.iter_mut().filter(|part| only.is_none_or(|it| *it == part.name)) {
+            miette::ensure!(
+                self.count.or(self.cores).is_none() || !tasks_share_processes(&part.command),
+                "-n and --cores do not fit a script whose tasks share GPUs, or an array's index; \
+                 change its directives, or submit it with -l"
+            );
             part.count = self.count.unwrap_or(part.count);
             part.cores = self.cores.unwrap_or(part.cores);
             part.gpus = self.gpus.unwrap_or(part.gpus);
@@ -79,6 +90,7 @@ impl Requests {
                 here.project.take_if(|_| self.project.is_some());
             }
         }
+        Ok(())
     }
 }
 
@@ -107,8 +119,7 @@ mod tests {
         let (site, before) = ("b".parse::<SiteName>().unwrap(), job.subjobs[0].clone());
         let requests =
             Requests { queue: Some("new".into()), site: Some(site.clone()), ..Requests::default() };
-        requests.apply(&mut job, Some(&"part2".parse().unwrap()));
-        assert_eq!(job.validate(), Ok(()));
+        requests.apply(&mut job, Some(&"part2".parse().unwrap())).unwrap();
         assert_eq!(job.needs(&job.subjobs[1], &site).queue.unwrap(), "new");
         assert_eq!(job.subjobs[0], before);
     }

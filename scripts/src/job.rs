@@ -47,7 +47,7 @@ pub fn draft(script: &str, submission: &Submission, profile: &Profile) -> Result
     let mut description = jobfile::describe(wishes.settings, &profile).map_err(flawed)?;
     resources.apply(&mut description).map_err(flawed)?;
     warnings.sort_by_key(|warning| warning.span.start);
-    Ok(Draft { warnings, ..description.into() })
+    Ok(Draft { warnings, may_drop_queue: true, ..description.into() })
 }
 
 fn take(

@@ -25,6 +25,7 @@ use downbeat_schemas::files::{InputFile, OutputFile};
 use downbeat_schemas::jobfile::Clock;
 pub use job::draft;
 pub use resources::Resources;
+pub use wrapper::tasks_share_processes;
 
 /// What a submit command would know besides the script's text.
 pub struct Submission {

@@ -10,6 +10,8 @@
 //! | `_hosts PROGRAM` | Runs `awk` on lines of `TASKS HOST`, with `cores` set |
 //! | `$_task`, `$_first`, `$_last`, `$_step`, `$_length` | Of the array |
 
+use std::ffi::OsString;
+
 use downbeat_schemas::{Command, OsText};
 
 use crate::dialects::{Dialect, Variables};
@@ -44,6 +46,17 @@ exit 1
 END
 chmod +x "$_spool/srun"; PATH=$_spool:$PATH"#;
 
+/// The first line of a wrapper whose `fold` is over 1.
+const FOLDED: &str = "# Several tasks share each process.\n";
+
+/// Whether `command` is a wrapper that fits only the shape that it was made for.
+pub fn tasks_share_processes(command: &Command) -> bool {
+    let Command::Program(words) = command else { return false };
+    words
+        .get(2)
+        .is_some_and(|it| OsString::from(it).as_encoded_bytes().starts_with(FOLDED.as_bytes()))
+}
+
 pub struct Wrapper<'a> {
     pub dialect: &'a Dialect,
     pub wishes: &'a Wishes<'a>,
@@ -54,7 +67,8 @@ pub struct Wrapper<'a> {
 
 impl Wrapper<'_> {
     pub fn command(&self) -> Command {
-        let lines = [vec![OPENING.into()], self.terms(), self.variables(), self.start()];
+        let opening = format!("{}{OPENING}", if self.fold > 1 { FOLDED } else { "" });
+        let lines = [vec![opening], self.terms(), self.variables(), self.start()];
         // Sites define `module` for login shells.
         let shell = if self.calls("module") { ["bash", "-lc"] } else { ["/bin/sh", "-c"] };
         let (program, name) =

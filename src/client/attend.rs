@@ -38,6 +38,16 @@ impl Session {
         signed: &Signed,
         follow: impl AsyncFnOnce(&Unwanted) -> Result<ExitCode>,
     ) -> Result<ExitCode> {
+        self.attend_then(signed, follow, async |code| Ok(code)).await
+    }
+
+    /// The same, and `afterwards` unless the user has left. One Ctrl-C breaks that off.
+    pub async fn attend_then(
+        &self,
+        signed: &Signed,
+        follow: impl AsyncFnOnce(&Unwanted) -> Result<ExitCode>,
+        afterwards: impl AsyncFnOnce(ExitCode) -> Result<ExitCode>,
+    ) -> Result<ExitCode> {
         let mut interrupts = Interrupts::catch().into_diagnostic()?;
         let (id, unwanted) = (&signed.job, Unwanted::default());
         let job = async {
@@ -54,11 +64,18 @@ impl Session {
             interrupts.ctrl_c().await;
             tokio::time::sleep(LAST_CHANCE).await;
             note(format!("job {id} may not have stopped; see `downbeat status {id}`"));
-            Ok(INTERRUPTED.into())
+        };
+        let code = tokio::select! {
+            code = job => code?,
+            () = user => return Ok(INTERRUPTED.into()),
         };
         tokio::select! {
-            code = job => code,
-            code = user => code,
+            biased;
+            code = afterwards(code) => code,
+            () = interrupts.any() => {
+                note(format!("not all outputs have come; `downbeat get {id}` fetches them"));
+                Ok(INTERRUPTED.into())
+            }
         }
     }
 

@@ -62,8 +62,9 @@ impl Sites<'_> {
     }
 
     /// An old script names a queue of the cluster that it was written for.
-    pub fn drop_foreign_queue(&self, job: &mut Description) {
-        let Some(part) = job.subjobs.first() else { return };
+    pub fn drop_foreign_queue(&self, draft: &mut Draft) {
+        let job = &mut draft.description;
+        let Some(part) = job.subjobs.first().filter(|_| draft.may_drop_queue) else { return };
         let Some(queue) = &part.queue else { return };
         let may_have = |site: &SiteStatus| {
             let hardware = site.view.as_ref().and_then(|view| view.hardware.as_ref());

@@ -8,7 +8,7 @@ use miette::{Result, ensure, miette};
 use crate::client::{Server, Session, base_of};
 use crate::job_files;
 use crate::requests::{Requests, allow_site};
-use crate::terminal::{Format, failure, jobs};
+use crate::terminal::{Format, jobs};
 
 /// Change a job that has not started, by signing a new revision
 ///
@@ -63,8 +63,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         args.file.as_ref().map(|file| job_files::draft(file, &profile)).transpose()?;
     args.server.session_with(&profile, async |session| {
         let job = session.job(&args.id).await?;
+        let sites = session.sites(&profile).await?;
         let mut description = match replacement {
-            Some(draft) => session.complete(draft).await?,
+            Some(mut draft) => {
+                sites.drop_foreign_queue(&mut draft);
+                session.complete(draft).await?
+            }
             None => session.signed_before(&job).await?.description,
         };
         if let Some(file) = &args.file {
@@ -74,9 +78,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if let Some(name) = &args.subjob {
             position(&description, name.as_str())?;
         }
-        args.requests.apply(&mut description, args.subjob.as_ref());
-        description.validate().map_err(failure)?;
-        let sites = session.sites(&profile).await?;
+        args.requests.apply(&mut description, args.subjob.as_ref())?;
         let job =
             session.revise(session.mandate(job.id, job.revision, description, &sites)?).await?;
         session.warn_if_short_lived();

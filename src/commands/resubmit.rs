@@ -44,8 +44,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ensure!(old.state.is_final(), "job {} is {}; wait for it, or cancel it", old.id, old.state);
         let before = session.signed_before(&old).await?.description;
         ensure!(!before.interactive, "job {} took live input; start it as you did before", old.id);
+        let sites = session.sites(&profile).await?;
         let mut description = match mended {
-            Some(draft) => session.complete(draft).await?,
+            Some(mut draft) => {
+                sites.drop_foreign_queue(&mut draft);
+                session.complete(draft).await?
+            }
             None => without_past_deadlines(before.clone()),
         };
         if let Some(file) = &args.file {
@@ -65,7 +69,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             );
             note(format!("{kept} of {all} steps are done, and will not run again"));
         }
-        let signed = session.sign(description, &session.sites(&profile).await?)?;
+        let signed = session.sign(description, &sites)?;
         session.warn_if_short_lived();
         let job = session.submit(&signed).await.map_err(failure)?;
         args.format.print(&json!({"id": job.id}), || &job.id)?;

@@ -136,12 +136,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 code = feed(client, id, unwanted), if is_fed => code,
             }
         };
-        let code = session.attend(&signed, follow).await?;
-        let mut fetched = Fetched::default();
-        if has_outputs {
-            session.fetch_outputs(id, Terms::Signed(&signed.envelope), here, &mut fetched).await?;
-        }
-        Ok(if fetched.tell(here) { code } else { ExitCode::FAILURE })
+        let fetch = async |code| {
+            let (terms, mut fetched) = (Terms::Signed(&signed.envelope), Fetched::default());
+            if has_outputs {
+                session.fetch_outputs(id, terms, here, &mut fetched).await?;
+            }
+            Ok(if fetched.tell(here) { code } else { ExitCode::FAILURE })
+        };
+        session.attend_then(&signed, follow, fetch).await
     })
 }
 

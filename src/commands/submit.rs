@@ -8,7 +8,6 @@ use serde_json::json;
 use crate::additions::Additions;
 use crate::client::{Inputs, Server, Session, Signed, Terms, base_of, exit_code};
 use crate::job_files;
-use crate::language::Language;
 use crate::requests::Requests;
 use crate::terminal::{Format, escaped, failure, jobs, note, note_end, planning};
 
@@ -45,20 +44,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let requests = args.requests;
     let mut drafts = vec![];
     for file in &args.files {
-        let (mut draft, language) = job_files::draft_with(file, &profile, &args.additions)?;
-        draft.contacts.retain(|_| requests.site.is_none());
-        requests.apply(&mut draft.description, None);
+        let (mut draft, _) = job_files::draft_with(file, &profile, &args.additions)?;
         let name = escaped(file.display());
+        draft.contacts.retain(|_| requests.site.is_none());
+        draft.may_drop_queue &= requests.queue.is_none();
+        requests.apply(&mut draft.description, None).wrap_err(name.clone())?;
         let inputs = Inputs::find(&mut draft.description, base_of(file)).wrap_err(name.clone())?;
-        drafts.push((name, draft, language, inputs));
+        drafts.push((name, draft, inputs));
     }
     args.server.session_with(&profile, async |session| {
         let sites = session.sites(&profile).await?;
         let mut signed = vec![];
-        for (file, mut draft, language, inputs) in drafts {
-            if language == Language::Script && requests.queue.is_none() {
-                sites.drop_foreign_queue(&mut draft.description);
-            }
+        for (file, mut draft, inputs) in drafts {
+            sites.drop_foreign_queue(&mut draft);
             let mut description = session.complete(draft).await.wrap_err(file.clone())?;
             if args.dry_run {
                 inputs.rehearse(&mut description).await.wrap_err(file.clone())?;

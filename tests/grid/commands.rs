@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use openssl::ssl::{SslConnector, SslFiletype, SslMethod};
 use serde_json::{Value, json};
 
-use crate::harness::{BROKER, Grid, Site, User, assert_says};
+use crate::harness::{BROKER, Grid, Site, User, assert_says, eventually};
 
 #[test]
 fn a_job_of_three_parts_gets_its_variables_and_reports_its_sites() {
@@ -99,6 +99,29 @@ fn ctrl_c_on_run_cancels_the_job() {
     run.finish().is_refused("cancelled");
     assert_eq!(pids.living(), []);
     assert_eq!(grid.user.job("last").status().state, JobState::Cancelled);
+}
+
+#[test]
+fn a_second_ctrl_c_does_not_wait_for_outputs() {
+    let mut grid = Grid::of([Site::fork("north", 1)]);
+    let gate = grid.gate();
+    let script = format!("echo begun; {}", gate.wait());
+    let mut run = grid.user.start(&["run", "--output", "result", "--", "sh", "-c", &script]);
+    run.prints("begun");
+    grid.kill(BROKER);
+    eventually("it leaves", || {
+        run.signal(Signal::SIGINT);
+        run.has_exited()
+    });
+    run.finish().exits(130);
+}
+
+#[test]
+fn an_option_that_spoils_one_file_keeps_all_back() {
+    let grid = Grid::of([Site::fork("north", 4)]);
+    let [wide, narrow] = [4, 1].map(|it| grid.user.write(&json!({"command": "true", "count": it})));
+    grid.user.downbeat(&["submit", "--nodes", "2", &wide, &narrow]).is_refused("nodes");
+    assert_eq!(grid.user.downbeat(&["status", "--json"]).json(), json!([]));
 }
 
 #[test]

@@ -126,6 +126,12 @@ fn what_is_not_honoured_is_named_with_its_line() {
     submitted.exits(0);
     assert_says(submitted.stderr(), "job:3: `#PBS -p 7` is not honoured");
     assert_says(submitted.stderr(), "the queue `workq` is not honoured");
+    grid.user.downbeat(&["resubmit", "--wait", "last", "job"]).exits(0);
+    let waiting = grid.user.submit(serde_json::json!({"command": "false", "start_after": "+1h"}));
+    grid.user.downbeat(&["modify", &waiting.id, "job"]).exits(0);
+    waiting.succeeds();
+    grid.user.save("job", "#!/bin/sh\n#SBATCH -n 4 --gpus=1\ntrue");
+    grid.user.downbeat(&["submit", "-n", "8", "job"]).is_refused("submit it with -l");
     grid.user.save("job", "#!/bin/sh\n#SBATCH -d afterok:1\ntrue");
     grid.user.downbeat(&["submit", "job"]).is_refused("job:2:1: `#SBATCH -d afterok:1`");
     submit(&grid.user, "#!/bin/sh\n#SBATCH -n 2\nsrun true").fails(&[]);

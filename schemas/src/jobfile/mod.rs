@@ -60,11 +60,20 @@ pub struct Draft {
     /// What the file asks for and the job will not do, none of which changes its result.
     #[serde(skip)]
     pub warnings: Vec<Problem>,
+    /// Its queue is one of the cluster that it was written for, which no site need have.
+    #[serde(skip)]
+    pub may_drop_queue: bool,
 }
 
 impl From<Description> for Draft {
     fn from(description: Description) -> Self {
-        Self { description, reservation: None, contacts: vec![], warnings: vec![] }
+        Self {
+            description,
+            reservation: None,
+            contacts: vec![],
+            warnings: vec![],
+            may_drop_queue: false,
+        }
     }
 }
 

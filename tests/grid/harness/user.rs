@@ -133,6 +133,10 @@ impl Running {
         kill(Pid::from_raw(self.0.id().unwrap().try_into().unwrap()), signal).unwrap();
     }
 
+    pub fn has_exited(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_some()
+    }
+
     /// Takes the next line of its standard error.
     pub fn note(&mut self) -> String {
         let stderr = self.0.stderr.as_mut().unwrap();
