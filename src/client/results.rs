@@ -148,15 +148,8 @@ impl Session {
                 Err(why) => fetched.failures.push(format!("the outputs of `{label}`: {why}")),
             }
         }
-        let mut makers = HashMap::<&FilePath, u32>::new();
-        for file in readable.iter().flat_map(|(.., manifest)| manifest.files()) {
-            *makers.entry(&file.path).or_default() += 1;
-        }
-        for (part, label, manifest) in &readable {
-            let manifest = manifest.select(|path| match makers.get(path) {
-                Some(2..) => format!("{label}/{path}").parse().ok(),
-                _ => Some(path.clone()),
-            });
+        let labelled = Vec::from_iter(readable.iter().map(|(_, label, it)| (label.as_str(), it)));
+        for ((part, label, _), manifest) in readable.iter().zip(kept_apart(&labelled)) {
             fs::create_dir_all(target)
                 .map_err(|it| failure(format!("cannot create {}: {it}", target.display())))?;
             match unpack(&manifest, &transfer.from(&part.origin), target).await {
@@ -198,6 +191,25 @@ impl Session {
             |why| failure(format!("the server's copy of job {id} is wrong: {why}; {REGARDLESS}"));
         expected.check(&envelope, &self.trust).map_err(wrong)
     }
+}
+
+/// Files that several parts have go under their labels. If another is there already, all do.
+fn kept_apart(parts: &[(&str, &Manifest)]) -> Vec<Manifest> {
+    let rename = |is_moved: &dyn Fn(&FilePath) -> bool| -> Vec<Manifest> {
+        let moved = |label, path: &FilePath| match is_moved(path) {
+            true => format!("{label}/{path}").parse().ok(),
+            false => Some(path.clone()),
+        };
+        parts.iter().map(|(label, manifest)| manifest.select(|path| moved(label, path))).collect()
+    };
+    let clashing = repeated(parts.iter().map(|(_, manifest)| *manifest));
+    let renamed = rename(&|path| clashing.contains(path));
+    if repeated(&renamed).is_empty() { renamed } else { rename(&|_| true) }
+}
+
+fn repeated<'a>(manifests: impl IntoIterator<Item = &'a Manifest>) -> HashSet<&'a FilePath> {
+    let (files, mut seen) = (manifests.into_iter().flat_map(Manifest::files), HashSet::new());
+    files.map(|file| &file.path).filter(|path| !seen.insert(*path)).collect()
 }
 
 /// A server must not choose which of the user's files are replaced.

@@ -65,6 +65,18 @@ fn wait_brings_each_subjobs_outputs_and_keeps_those_of_one_name_apart() {
 }
 
 #[test]
+fn no_output_is_moved_onto_another() {
+    let grid = one_site();
+    let job = grid.user.submit(json!({"outputs": ["*"], "subjobs": [
+        {"name": "ocean", "command": "echo 1 > log; mkdir air; echo 2 > air/log"},
+        {"name": "air", "command": "echo 3 > log"},
+    ]}));
+    job.command(&["get", "--wait", "--to", "got"]).exits(0);
+    let found = grid.user.sh("cd got; grep -r . | sort").text();
+    assert_eq!(found, "air/log:3\nocean/air/log:2\nocean/log:1\n");
+}
+
+#[test]
 fn an_input_that_another_has_replaced_comes_back() {
     let script = "echo new > new; echo old > old
         downbeat run --input new --input old --output '*' -- mv new old; cat old";
