@@ -206,6 +206,40 @@ fn with_retries_the_tasks_of_a_silent_site_run_elsewhere() {
 }
 
 #[test]
+fn a_retry_that_has_succeeded_does_not_tie_later_tasks_to_a_silent_site() {
+    let mut grid = Grid::of([Site::fork("north", 1), Site::fork("south", 1)]);
+    grid.add_keys(BROKER, "silence = '1s'");
+    let (ran, busy) = (grid.trace(), grid.occupy(&grid.user, "south", 1));
+    let mark = tempfile::tempdir().unwrap();
+    let command = format!(
+        "mkdir {}/tried && exit 1; [ $DOWNBEAT_TASK$DOWNBEAT_SITE = 2north ] || exit 0; {}; sleep 600",
+        mark.path().display(),
+        ran.note("second")
+    );
+    let job = grid.user.submit(json!({"command": command, "array": "1-2", "retries": 1}));
+    ran.reaches(1);
+    job.until(|status| status.array.as_ref().is_some_and(|it| it.done == 1));
+    grid.kill("north");
+    busy.open();
+    assert_eq!(job.succeeds().array.unwrap().retried, 2);
+}
+
+#[test]
+fn a_held_array_gives_its_cores_back() {
+    let grid = Grid::of([Site::fork("north", 1)]);
+    let (ran, gate) = (grid.trace(), grid.gate());
+    let command = format!("{}; {}", ran.note("it"), gate.wait());
+    let job = grid.user.submit(json!({"command": command, "array": "1-3"}));
+    ran.reaches(1);
+    job.command(&["hold"]).text();
+    gate.open();
+    grid.user.submit(json!({"command": "true"})).succeeds();
+    assert_eq!(ran.lines().len(), 1);
+    job.command(&["release"]).text();
+    job.succeeds();
+}
+
+#[test]
 fn a_task_on_its_last_attempt_waits_for_its_silent_site() {
     let mut grid = Grid::of([Site::fork("north", 2), Site::fork("south", 1)]);
     grid.add_keys(BROKER, "silence = '1s'");

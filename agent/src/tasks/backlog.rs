@@ -20,6 +20,7 @@ pub struct Backlog {
     running: u32,
     /// The last moment at which a task still gets its whole walltime.
     last_start: Moment,
+    began: Moment,
     /// When the last lease came or, with nothing left to do, the last task ended.
     since: Moment,
     /// What recent tasks took, and how many bear that out.
@@ -39,6 +40,7 @@ impl Backlog {
             waiting: Tasks::default(),
             running: 0,
             last_start,
+            began: now,
             since: now,
             pace: None,
             has_results: false,
@@ -59,9 +61,12 @@ impl Backlog {
     }
 
     /// The first round starts in any case: a queue's limit may leave no time to spare.
+    fn is_in_time(&self, now: Moment) -> bool {
+        now <= self.last_start || (!self.has_results && now - self.began <= PATIENCE)
+    }
+
     pub fn start_next(&mut self, now: Moment) -> Option<u32> {
-        let is_in_time = now <= self.last_start || !self.has_results;
-        let may_start = is_in_time && !self.is_closing && self.running < self.width;
+        let may_start = self.is_in_time(now) && !self.is_closing && self.running < self.width;
         let task = may_start.then(|| self.waiting.pop_first())??;
         self.running += 1;
         Some(task)
@@ -85,7 +90,7 @@ impl Backlog {
 
     /// What should be said now. Call it after each result, and when no more can be started.
     pub fn tally(&mut self, now: Moment) -> Option<Tally> {
-        let has_expired = now > self.last_start && self.has_results;
+        let has_expired = !self.is_in_time(now);
         self.is_closing |= has_expired || (self.is_idle() && now - self.since >= PATIENCE);
         if !self.waiting.is_empty() && (self.is_closing || now - self.since >= STALE) {
             self.tally.returned.extend(std::mem::take(&mut self.waiting).runs());
@@ -184,6 +189,15 @@ mod tests {
         assert_eq!(backlog.tally(at(11_000)).unwrap().returned, (2..3).into());
         backlog.finish(1, Outcome::Walltime, Span::from_secs(12), at(12_000));
         assert!(backlog.tally(at(12_000)).unwrap().is_last);
+    }
+
+    #[test]
+    fn a_late_lease_is_not_part_of_the_first_round() {
+        let mut backlog = holding(0..1);
+        let lease = Lease { node: 0, serial: 2, attempt: 2, width: 2, tasks: (5..6).into() };
+        backlog.take(&lease, at(600_000));
+        assert_eq!(backlog.start_next(at(600_000)), None);
+        assert_eq!(backlog.tally(at(600_000)).unwrap().returned, (5..6).into());
     }
 
     #[test]

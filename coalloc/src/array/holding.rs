@@ -21,6 +21,10 @@ impl ByAttempt {
         self.0.values().map(Tasks::count).sum()
     }
 
+    pub fn latest(&self) -> Option<u32> {
+        self.0.keys().last().copied()
+    }
+
     /// Up to `most` of those on the latest attempt, so that retries do not pile up.
     pub fn take_next(&mut self, most: u32) -> Option<(u32, Tasks)> {
         let (attempt, mut tasks) = self.0.pop_last()?;

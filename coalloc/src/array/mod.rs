@@ -216,6 +216,15 @@ impl Sweep {
         Some(Allocation { number, length: self.allocations.get(&number)?.request.length })
     }
 
+    /// Whether every task that would be lost with an allocation has an attempt left.
+    pub fn can_lose(&self, number: u32) -> bool {
+        self.allocations.get(&number).is_some_and(|allocated| {
+            let held = allocated.nodes.values().map(|node| &node.holding.held);
+            let latest = held.chain([&allocated.undelivered]).filter_map(ByAttempt::latest).max();
+            latest.unwrap_or(1) < self.attempts
+        })
+    }
+
     pub fn has_pending_tasks(&self) -> bool {
         self.pending.count() > 0
     }

@@ -180,7 +180,8 @@ impl Job {
             part.stop(&mut self.leaving, step);
         }
         self.booking.take_if(|_| self.phase == Phase::Booking);
-        self.paused = false;
+        // A hold is for the next attempt too.
+        self.paused &= self.is_unstarted();
         self.phase = Phase::Stopping { verdict, patience: step.now + LEAVERS_PATIENCE };
     }
 

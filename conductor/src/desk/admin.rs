@@ -68,16 +68,19 @@ impl Desk {
             JobAction::Release => Control::Release,
             JobAction::Cancel => Control::Cancel,
         };
-        let ended = || ApiError::Conflict("the job has ended".into());
-        let ticket = self.tickets.get(job).cloned().ok_or_else(ended)?;
-        self.get_past_doubt(&ticket, Some(what))?;
-        let job = &mut self.jobs.get_mut(&ticket).ok_or_else(ended)?.record.job;
+        let ticket = self.tickets.get(job).cloned().ok_or_else(has_ended)?;
+        self.impose(&ticket, what)
+    }
+
+    fn impose(&mut self, ticket: &Ticket, what: Control) -> Result<(), ApiError> {
+        self.get_past_doubt(ticket, Some(what))?;
+        let job = &mut self.jobs.get_mut(ticket).ok_or_else(has_ended)?.record.job;
         let before = job.state();
         let actions = job.overrule(what, Moment::now());
         let actions = actions.map_err(|why| ApiError::Conflict(why.to_string()))?;
-        self.note_change(&ticket, before);
-        self.changed(&ticket, actions);
-        self.control_children(&ticket, what);
+        self.note_change(ticket, before);
+        self.changed(ticket, actions);
+        self.control_children(ticket, what);
         Ok(())
     }
 
@@ -93,7 +96,15 @@ impl Desk {
         let doomed: Vec<_> = doomed.map(|job| (job.owner.clone(), job.id.clone())).collect();
         let cancelled =
             doomed.into_iter().filter(|it| self.overrule(it, JobAction::Cancel).is_ok());
-        Ok(cancelled.map(|(_, id)| id).collect())
+        let cancelled = cancelled.map(|(_, id)| id).collect();
+        // Steps and allocations that wait in a site's queue would start with no further check.
+        let children = self.parents().flat_map(|(_, it)| &it.family).flat_map(|it| &it.children);
+        let children = children.filter_map(|child| Some(&self.jobs.get(child)?.record.job));
+        let unstarted = children.filter(is_theirs).filter(|job| job.status().started.is_none());
+        for child in Vec::from_iter(unstarted.map(|job| job.ticket.clone())) {
+            let _ = self.impose(&child, Control::Cancel);
+        }
+        Ok(cancelled)
     }
 
     pub(crate) fn unban(&mut self, subject: &Subject) -> Result<(), ApiError> {
@@ -199,4 +210,8 @@ impl Desk {
 pub(super) fn about(job: &Job, event: &str) -> AuditEntry {
     let (identity, job) = (Some(job.owner.clone()), Some(job.id.clone()));
     AuditEntry { identity, job, ..AuditEntry::now(event) }
+}
+
+fn has_ended() -> ApiError {
+    ApiError::Conflict("the job has ended".into())
 }

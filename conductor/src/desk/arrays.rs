@@ -51,15 +51,22 @@ impl Desk {
             true => sweep.abandon(&Fault::new("the array was cancelled")),
             false => vec![],
         };
-        // A held array gives its cores back as its nodes run out of tasks.
-        actions.extend((!is_paused).then(|| sweep.lend(&drained)).into_iter().flatten());
+        actions.extend(sweep.lend(&drained));
         self.carry_out(parent, actions);
         let why_waiting = (!is_paused).then(|| self.supply(parent)).flatten();
         self.sum_up_array(parent, why_waiting);
     }
 
-    /// The numbers of those that run where a drain would now keep them out.
+    /// The numbers of those that are to give their cores back as they run out of tasks: all, if the
+    /// array is held or its owner banned, or else those that a drain would now keep out.
     fn drained_allocations(&self, parent: &Ticket) -> Vec<u32> {
+        let is_banned = |job: &Job| {
+            job.portal().into_iter().chain([&job.owner]).any(|it| self.oversight.bans.contains(it))
+        };
+        let array = self.jobs.get(parent).map(|entry| &entry.record.job);
+        if array.is_some_and(|job| job.is_paused() || is_banned(job)) {
+            return self.numbers_of(parent, |_| true);
+        }
         let is_shut_out = |entry: &Entry| {
             let (case, member) = (entry.case(), entry.record.job.members().first()?);
             let (site, subjob) = (&member.live_part()?.site, case.description().subjobs.first()?);
@@ -81,8 +88,19 @@ impl Desk {
         let (parent, number) = (kin.parent.clone(), kin.number);
         let actions = self.array(&parent)?.0.hear(number, tally);
         self.carry_out(&parent, actions);
+        self.judge_expendable(&parent, number, child);
         self.rouse(&parent);
         self.round.changed_jobs.insert(parent);
+        Some(())
+    }
+
+    /// Only their site can tell how tasks on their last attempt end.
+    fn judge_expendable(&mut self, parent: &Ticket, number: u32, child: &Ticket) -> Option<()> {
+        let can_lose = self.array(parent)?.0.can_lose(number);
+        let job = &mut self.jobs.get_mut(child)?.record.job;
+        if std::mem::replace(&mut job.is_expendable, can_lose) != can_lose {
+            self.round.changed_jobs.insert(child.clone());
+        }
         Some(())
     }
 
@@ -147,6 +165,10 @@ impl Desk {
         let entry = self.jobs.get(parent)?;
         let sweep = entry.record.sweep.as_ref().filter(|it| it.has_pending_tasks())?;
         let prospects = Prospects::of(entry.case(), sweep, &self.sites);
+        // Its workflow can have lost files made again, but only once this has ended.
+        let lack = entry.record.kin.as_ref().and_then(|kin| kin.lack.as_ref());
+        let lack = lack.filter(|_| prospects.offers.is_empty() && !sweep.has_begun());
+        let lack = lack.map(|it| Fault::new(it.detail.clone()));
         let requests = sweep.wanted(&prospects.offers, entry.case().limit(), Moment::now());
         let unplaced = self.numbers_of(parent, |child| child.record.job.wants_placing());
         let withdrawals = self.array(parent)?.0.withdraw_oversized(&unplaced, &prospects.offers);
@@ -154,7 +176,7 @@ impl Desk {
         let refusals = requests.into_iter().filter_map(|it| self.allocate(parent, it).err());
         let refusal = refusals.last();
         let (sweep, ..) = self.array(parent).filter(|(sweep, ..)| !sweep.has_allocations())?;
-        match prospects.hopeless {
+        match prospects.hopeless.or(lack) {
             Some(fault) => {
                 let actions = sweep.abandon(&fault);
                 self.carry_out(parent, actions);
@@ -218,14 +240,8 @@ impl Desk {
                 let job = self.allocation(parent, allocation)?;
                 let part = job.members().first()?.live_part()?;
                 let placement = PlacementId { ticket: job.ticket.clone(), serial: part.serial };
-                let retries = self.jobs.get(parent)?.signed.description.retries;
-                let is_last_try = lease.attempt > retries && !lease.tasks.is_empty();
                 let (site, order) = (part.site.clone(), Order::Other(Instruction::Lease(lease)));
-                // Only their site can tell how these tasks end.
-                let job = &mut self.jobs.get_mut(&placement.ticket)?.record.job;
-                if is_last_try && std::mem::take(&mut job.is_expendable) {
-                    self.round.changed_jobs.insert(placement.ticket.clone());
-                }
+                self.judge_expendable(parent, allocation, &placement.ticket);
                 self.round.actions.push(job::Action { site, placement, order });
             }
             Action::Withdraw { allocation } => {

@@ -129,14 +129,15 @@ impl Desk {
         if let Err(why) = self.get_past_doubt(ticket, Some(what)) {
             return Some(Err(why));
         }
-        let job = &mut self.jobs.get_mut(ticket)?.record.job;
         // A signal is not repeated when a link comes back, so it must not be sent into a dead one.
-        let is_down = |name: &&_| self.sites.get(*name).is_none_or(|site| site.link.is_err());
-        if let (Control::Signal(_), Some(site)) = (what, job.sites().find(is_down)) {
+        if let Control::Signal(_) = what
+            && let Some(site) = self.site_out_of_reach(ticket)
+        {
             return Some(Err(ApiError::Retry(format!(
                 "{site} is out of reach; no signal was sent"
             ))));
         }
+        let job = &mut self.jobs.get_mut(ticket)?.record.job;
         let (now, before) = (Moment::now(), job.state());
         let actions = match job.control(what, now) {
             Ok(actions) => actions,
@@ -148,6 +149,19 @@ impl Desk {
         self.changed(ticket, actions);
         self.control_children(ticket, what);
         Some(Ok(Found::Live(ticket.clone())))
+    }
+
+    /// One of the job's own, or of a child that has started.
+    fn site_out_of_reach(&self, ticket: &Ticket) -> Option<&SiteName> {
+        let entry = self.jobs.get(ticket)?;
+        let is_down = |name: &&_| self.sites.get(*name).is_none_or(|site| site.link.is_err());
+        let has_started = |child: &&Ticket| {
+            let state = self.jobs.get(*child).map(|it| it.record.job.state());
+            matches!(state, Some(JobState::Running | JobState::Suspended))
+        };
+        let children = entry.family.iter().flat_map(|family| &family.children);
+        let own = entry.record.job.sites().find(is_down);
+        own.or_else(|| children.filter(has_started).find_map(|it| self.site_out_of_reach(it)))
     }
 
     pub(super) fn answer_with_status(

@@ -3,7 +3,7 @@
 use downbeat_coalloc::job::{Event, Job};
 use downbeat_identity::random;
 use downbeat_schemas::files::Passed;
-use downbeat_schemas::{Moment, SiteName, Size, Ticket};
+use downbeat_schemas::{Control, Moment, SiteName, Size, Ticket};
 
 use super::family::Machine;
 use super::{Desk, Entry};
@@ -34,6 +34,13 @@ impl Desk {
                 self.workflow(parent).and_then(|(it, signed, _)| it.release(signed))
             {
                 self.spawn_step(parent, birth);
+            }
+        } else if job.is_paused() {
+            // One that has failed meanwhile is about to try again.
+            for child in &changed {
+                if self.jobs.get(child).is_some_and(|it| it.case().awaits_start()) {
+                    self.control(child, Control::Hold);
+                }
             }
         }
         // Otherwise it has another turn coming. After a restore, a new step may have ended already.

@@ -170,6 +170,26 @@ fn a_ban_outlives_a_restart_and_stops_running_jobs_only_if_asked() {
 }
 
 #[test]
+fn a_ban_lets_no_further_task_or_step_start() {
+    let grid = Grid::of([Site::fork("north", 2).disclosing("level = 'static'")]);
+    let (ran, gate, user) = (grid.trace(), grid.gate(), grid.user.subject());
+    let command = format!("{}; {}", ran.note("it"), gate.wait());
+    let tasks = json!({"range": "1-20", "max_running": 1});
+    let array = grid.user.submit(json!({"command": command, "array": tasks}));
+    ran.reaches(1);
+    let steps = ["a", "b"].map(|name| json!({"name": name, "command": command}));
+    let workflow = grid.user.submit(json!({"steps": steps}));
+    ran.reaches(2);
+    for job in [&array, &workflow] {
+        job.reaches(JobState::Running);
+    }
+    admin(&grid, BROKER, &["ban", &user]).text();
+    gate.open();
+    eventually("both have ended", || listed(&grid, BROKER, &[]).is_empty());
+    assert_eq!(ran.lines().len(), 2);
+}
+
+#[test]
 fn an_array_leaves_a_drained_site_after_the_tasks_that_run_there() {
     let grid = Grid::of(["north", "south"].map(|name| Site::fork(name, 1)));
     for server in [BROKER, "north"] {

@@ -96,15 +96,15 @@ fn a_step_that_takes_its_file_from_another_runs_again() {
 }
 
 /// `make` runs at the fast site, which is lost before `read` can start.
-fn lose_the_large_file(retries: u32, prepare: fn(&mut Grid)) -> (Grid, Job) {
+fn lose_the_large_file(retries: u32, prepare: fn(&mut Grid, &mut Value)) -> (Grid, Job) {
     let mut grid = Grid::of([Site::fork("north", 1).with("speed = 4"), Site::fork("south", 1)]);
-    prepare(&mut grid);
     let gate = grid.gate();
-    let steps: [Value; 3] = [
+    let mut steps: [Value; 3] = [
         json!({"name": "make", "command": format!("{LARGE} > big"), "outputs": ["big"]}),
         json!({"name": "pause", "after": "make", "site": "south", "command": gate.wait()}),
         json!({"name": "read", "after": "pause", "command": "wc -c < big", "inputs": ["big"]}),
     ];
+    prepare(&mut grid, &mut steps[2]);
     let job = grid.user.submit(json!({"retries": retries, "steps": steps}));
     gets_to(&job, 1, 1);
     assert_eq!(site_of(&job.status(), "make"), "north");
@@ -115,14 +115,20 @@ fn lose_the_large_file(retries: u32, prepare: fn(&mut Grid)) -> (Grid, Job) {
 
 #[test]
 fn a_lost_file_is_made_again() {
-    let (_grid, job) = lose_the_large_file(1, |_| {});
+    let (_grid, job) = lose_the_large_file(1, |_, _| {});
     job.succeeds();
     assert_eq!((job.logs().as_str(), site_of(&job.status(), "make")), ("17000000\n", "south"));
 }
 
 #[test]
+fn a_lost_file_is_made_again_for_an_array() {
+    let (_grid, job) = lose_the_large_file(1, |_, reader| reader["array"] = json!("1-1"));
+    assert_eq!(site_of(&job.succeeds(), "make"), "south");
+}
+
+#[test]
 fn without_retries_a_lost_file_waits_for_resubmit() {
-    let (grid, job) = lose_the_large_file(0, |grid| grid.add_keys(BROKER, "silence = '1s'"));
+    let (grid, job) = lose_the_large_file(0, |grid, _| grid.add_keys(BROKER, "silence = '1s'"));
     job.fails(&["step `make` failed: its outputs are lost"]);
     assert_eq!(states(&job.status()), "make:lost pause:done read:cancelled");
     job.command(&["resubmit", "--wait"]).text();
@@ -131,7 +137,7 @@ fn without_retries_a_lost_file_waits_for_resubmit() {
 
 #[test]
 fn without_retries_a_site_is_waited_for() {
-    let (mut grid, job) = lose_the_large_file(0, |_| {});
+    let (mut grid, job) = lose_the_large_file(0, |_, _| {});
     eventually("a fetch has failed", || grid[BROKER].log().contains("north has the files"));
     grid.start("north");
     job.succeeds();

@@ -128,6 +128,35 @@ fn it_can_be_held_renewed_and_cancelled() {
 }
 
 #[test]
+fn a_step_that_fails_during_a_hold_tries_again_only_after_it() {
+    let grid = Grid::of([Site::fork("north", 1)]);
+    let (gate, ran) = (grid.gate(), grid.trace());
+    let command = format!("{}; {}; false", ran.note("it"), gate.wait());
+    let job = grid.user.submit(json!({"retries": 1, "steps": [{"name": "a", "command": command}]}));
+    ran.reaches(1);
+    job.command(&["hold"]).text();
+    gate.open();
+    eventually("the step is held", || states(&job.status()) == "a:held");
+    assert_eq!(ran.lines().len(), 1);
+    job.command(&["release"]).text();
+    job.fails(&[]);
+    assert_eq!(ran.lines().len(), 2);
+}
+
+#[test]
+fn a_signal_that_cannot_reach_a_step_is_refused() {
+    let mut grid = Grid::of([Site::fork("north", 1)]);
+    let gate = grid.gate();
+    let job = grid.user.submit(json!({"steps": [{"name": "a", "command": gate.wait()}]}));
+    gets_to(&job, 0, 1);
+    grid.kill("north");
+    grid.sites_until(|site| site.unreachable.is_some());
+    let signal = Control::Signal("USR1".parse().unwrap());
+    let answer = block_on(async { grid.user.connect().await?.control(&job.id, signal).await });
+    assert_says(answer.unwrap_err(), "north is out of reach");
+}
+
+#[test]
 fn a_failed_step_is_tried_again_at_another_site() {
     let grid = Grid::of([Site::fork("north", 2).with("speed = 4"), Site::fork("south", 2)]);
     let step = json!({"name": "picky", "command": "echo $DOWNBEAT_STEP $DOWNBEAT_SITE; [ $DOWNBEAT_SITE = south ]"});

@@ -162,6 +162,14 @@ fn a_held_job_never_starts() {
 }
 
 #[test]
+fn a_hold_outlasts_a_failed_attempt() {
+    let mut scene = Scene::placed(1, 1);
+    scene.control(Control::Hold);
+    scene.end(0, Outcome::SiteFailure { detail: "it vanished from the queue".into() }, false);
+    assert_eq!((scene.job.state(), scene.job.wants_placing()), (JobState::Held, false));
+}
+
+#[test]
 fn a_lapsed_signature_waits_for_renewal() {
     let mut scene = Scene::waiting(1, 0);
     scene.tick();
