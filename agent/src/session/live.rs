@@ -36,9 +36,6 @@ impl Session {
             }
             self.settle();
         }
-        if let Some(entry) = self.withheld.take_if(|_| self.ports.is_none()) {
-            self.record(&entry);
-        }
         Ok(())
     }
 }

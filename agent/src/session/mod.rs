@@ -78,7 +78,7 @@ struct Session {
     console: Option<Console>,
     /// `Some` from the start until no process is left.
     metering: Option<Metering>,
-    /// The last entry, while it waits for the ports or the console to drain.
+    /// The last entry, while it waits for the console and the ports to drain, and for uploads.
     withheld: Option<Entry>,
     /// The processes that have not exited, with their ranks.
     ranks: HashMap<Pid, u32>,
@@ -138,9 +138,10 @@ pub async fn run(job: Job, mut journal: Journal, keeper: Pid, clock: Stopwatch) 
     };
     session.events.extend(begun.err().map(Event::Failed));
     session.supervise().await?;
-    session.deliver_outputs().await;
     session.drain_console().await?;
     session.drain_ports().await?;
+    session.deliver_outputs().await;
+    session.record_withheld_end();
     session.hand_over().await;
     if session.launchers.are_running() {
         session.outlast_launchers().await?;

@@ -25,8 +25,14 @@ impl Session {
         }
     }
 
+    pub(super) fn record_withheld_end(&mut self) {
+        if let Some(entry) = self.withheld.take() {
+            self.record(&entry);
+        }
+    }
+
     pub(super) async fn drain_ports(&mut self) -> io::Result<()> {
-        let Some((mut entry, ports)) = self.withheld.take().zip(self.ports.as_ref()) else {
+        let Some(ports) = self.ports.as_ref().filter(|_| self.withheld.is_some()) else {
             return Ok(());
         };
         let mut drained = pin!(ports.drain());
@@ -38,12 +44,11 @@ impl Session {
             self.settle();
         }
         self.record_complaints();
-        if let Entry::Ended { ending, .. } = &mut entry
+        if let Some(Entry::Ended { ending, .. }) = &mut self.withheld
             && let Some(failure) = self.relay_loss.take()
         {
             ending.outcome = failure;
         }
-        self.record(&entry);
         Ok(())
     }
 

@@ -49,14 +49,17 @@ impl Session {
             Ok(())
         })
         .await?;
-        Staged::add(&self.directory, &root, inputs.iter().filter_map(InputFile::name))
+        // A mark makes a file look old, so it is set only where a pattern needs it.
+        let has_pattern = self.orders.subjob.outputs.iter().any(|it| it.from.is_pattern());
+        let marked = inputs.iter().filter(|_| has_pattern).filter_map(InputFile::name);
+        Staged::add(&self.directory, &root, marked)
             .and_then(|()| fs::write(&sign, "").map_err(FileError::cannot("write", &sign)))
             .map_err(|why| Outcome::SiteFailure { detail: why.to_string() })
     }
 
     /// Word of a success has waited for this.
     pub(super) async fn deliver_outputs(&mut self) {
-        let Some(rules) = self.orders.web.take().filter(|_| self.node == 0) else { return };
+        let Some(rules) = self.orders.web.clone().filter(|_| self.moves_files()) else { return };
         let has_succeeded = |it: &mut Entry| matches!(it, Entry::Ended { ending, .. } if ending.outcome == Outcome::Succeeded);
         let Some(Entry::Ended { mut ending, interrupted }) = self.withheld.take_if(has_succeeded)
         else {
@@ -91,7 +94,7 @@ impl Session {
             first_failure
         });
         ending.outcome = delivered.await.err().unwrap_or(ending.outcome);
-        self.record_end(ending, interrupted);
+        self.withheld = Some(Entry::Ended { ending, interrupted });
     }
 
     async fn unless_stopped(

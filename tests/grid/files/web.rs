@@ -101,6 +101,9 @@ fn moved_by(mover: &str) {
         ["GET /data ", "GET /data bytes=5-", "PUT /copy 0123456789", "PUT /all/a%20b.txt x"]
     );
 
+    let is_fresh = json!({"command": "find data -mmin -5 | grep .", "inputs": url("data")});
+    grid.user.submit(is_fresh).succeeds();
+
     let with = |input: String| grid.user.submit(json!({"command": "true", "inputs": input}));
     with(url("absent")).fails(&["/absent", "404"]);
     with(url("data") + "#sha256=" + &"0".repeat(64)).fails(&["its SHA-256 is 84d89877"]);
