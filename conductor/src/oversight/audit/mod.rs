@@ -193,4 +193,14 @@ mod tests {
         let kept = events(&log, "/CN=Loud");
         assert_eq!(kept, Vec::from_iter((500 - kept.len()..500).map(|it| it.to_string())));
     }
+
+    #[test]
+    fn refusals_in_a_user_s_name_wash_out_only_refusals() {
+        let directory = tempfile::tempdir().unwrap();
+        let log = AuditLog::open(&directory.path().join("log")).unwrap();
+        let log = AuditLog { largest: 4096, ..log };
+        note(&log, "/CN=User", "ended");
+        (0..500).for_each(|_| note(&log, "/CN=User", "refused"));
+        assert_eq!(events(&log, "/CN=User")[..2], ["ended", "refused"]);
+    }
 }

@@ -12,9 +12,23 @@ use serde::Deserialize;
 
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
-#[derive(Default, Deserialize)]
-struct Whose {
+/// Any broker can have a user's job refused, so their refusals count apart from the rest.
+#[derive(PartialEq, Eq, Hash)]
+struct Trail {
     identity: Option<String>,
+    is_refusal: bool,
+}
+
+impl Trail {
+    fn of(line: &[u8]) -> Self {
+        #[derive(Default, Deserialize)]
+        struct Entry {
+            identity: Option<String>,
+            event: String,
+        }
+        let Entry { identity, event } = serde_json::from_slice(line).unwrap_or_default();
+        Self { identity, is_refusal: event == "refused" }
+    }
 }
 
 /// Moves what `closed` has into `archive`, and leaves that no larger than `room`.
@@ -33,16 +47,16 @@ pub(super) fn persist(closed: &Path, archive: &Path, room: u64) {
 }
 
 fn thin(closed: &Path, archive: &Path, draft: &Path, room: u64) -> io::Result<()> {
-    let mut unread = HashMap::<Option<String>, u64>::new();
-    for_each_line(archive, closed, |identity, line| {
-        *unread.entry(identity).or_default() += line.len() as u64;
+    let mut unread = HashMap::<Trail, u64>::new();
+    for_each_line(archive, closed, |trail, line| {
+        *unread.entry(trail).or_default() += line.len() as u64;
         Ok(())
     })?;
     let share = fair_share(unread.values().copied().collect(), room);
     let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(draft)?;
     let mut kept = BufWriter::new(file);
-    for_each_line(archive, closed, |identity, line| {
-        let left = unread.entry(identity).or_default();
+    for_each_line(archive, closed, |trail, line| {
+        let left = unread.entry(trail).or_default();
         let fits = *left <= share;
         *left = left.saturating_sub(line.len() as u64);
         if fits { kept.write_all(line) } else { Ok(()) }
@@ -53,7 +67,7 @@ fn thin(closed: &Path, archive: &Path, draft: &Path, room: u64) -> io::Result<()
 fn for_each_line(
     archive: &Path,
     closed: &Path,
-    mut take: impl FnMut(Option<String>, &[u8]) -> io::Result<()>,
+    mut take: impl FnMut(Trail, &[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     let earlier: Box<dyn Read> = match File::open(archive) {
         Err(error) if error.kind() == ErrorKind::NotFound => Box::new(io::empty()),
@@ -62,7 +76,7 @@ fn for_each_line(
     for line in BufReader::new(earlier.chain(File::open(closed)?)).split(b'\n') {
         let mut line = line?;
         line.push(b'\n');
-        take(serde_json::from_slice::<Whose>(&line).unwrap_or_default().identity, &line)?;
+        take(Trail::of(&line), &line)?;
     }
     Ok(())
 }
