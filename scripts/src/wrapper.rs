@@ -10,8 +10,6 @@
 //! | `_hosts PROGRAM` | Runs `awk` on lines of `TASKS HOST`, with `cores` set |
 //! | `$_task`, `$_first`, `$_last`, `$_step`, `$_length` | Of the array |
 
-use std::ffi::OsString;
-
 use downbeat_schemas::{Command, OsText};
 
 use crate::dialects::{Dialect, Variables};
@@ -52,9 +50,7 @@ const FOLDED: &str = "# Several tasks share each process.\n";
 /// Whether `command` is a wrapper that fits only the shape that it was made for.
 pub fn tasks_share_processes(command: &Command) -> bool {
     let Command::Program(words) = command else { return false };
-    words
-        .get(2)
-        .is_some_and(|it| OsString::from(it).as_encoded_bytes().starts_with(FOLDED.as_bytes()))
+    words.get(2).is_some_and(|it| it.as_bytes().starts_with(FOLDED.as_bytes()))
 }
 
 pub struct Wrapper<'a> {

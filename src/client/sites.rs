@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use downbeat_identity::same_subject;
-use downbeat_schemas::jobfile::Profile;
+use downbeat_schemas::jobfile::{Draft, Profile};
 use downbeat_schemas::{Description, SiteName, SiteStatus, Subject};
 
 use crate::terminal::note;

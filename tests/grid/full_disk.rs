@@ -1,24 +1,49 @@
 //! A disk that is full for a while costs no job. It is a small one in the test's own namespace.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use nix::sched::{CloneFlags, unshare};
 use serde_json::json;
+use tempfile::TempDir;
 
 use crate::harness::{Grid, Site, eventually};
+
+struct SmallDisk(TempDir);
+
+impl SmallDisk {
+    fn of(mebibytes: u32) -> Self {
+        let disk = Self(tempfile::tempdir().unwrap());
+        unshare(CloneFlags::CLONE_NEWNS).expect("this needs root");
+        let mount = format!("mount -t tmpfs -o size={mebibytes}m,mode=755 tmpfs \"$0\"");
+        assert!(disk.run(&format!("mount --make-rprivate / && {mount}")));
+        disk
+    }
+
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    fn run(&self, script: &str) -> bool {
+        Command::new("sh").args(["-c", script]).arg(self.path()).status().unwrap().success()
+    }
+
+    fn leave_2_mib_free(&self) {
+        assert!(self.run(r#"cd "$0"; cat /dev/zero > ballast 2>&-; truncate -s -2M ballast"#));
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        self.run("umount --lazy \"$0\"");
+    }
+}
 
 #[test]
 #[ignore = "needs root"]
 fn as_root_jobs_outlast_a_full_disk_for_job_directories() {
-    let disk = tempfile::tempdir().unwrap();
-    let on_disk = |script: &str| {
-        assert!(
-            Command::new("sh").args(["-c", script]).arg(disk.path()).status().unwrap().success()
-        );
-    };
-    unshare(CloneFlags::CLONE_NEWNS).expect("this needs root");
-    on_disk("mount --make-rprivate / && mount -t tmpfs -o size=1m,mode=755 tmpfs \"$0\"");
+    let disk = SmallDisk::of(1);
     let grid = Grid::of([Site::fork("north", 3).with(&format!("jobs = {:?}", disk.path()))]);
     let (gate, ran, ballast) = (grid.gate(), grid.trace(), disk.path().join("ballast"));
     let command = format!("{}; {}; seq 20000", ran.note("ran"), gate.wait());
@@ -38,5 +63,41 @@ fn as_root_jobs_outlast_a_full_disk_for_job_directories() {
     waiting.succeeds();
     staging.succeeds();
     assert_eq!(staging.logs(), "some words");
-    on_disk("umount --lazy \"$0\"");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn as_root_a_restart_does_not_blame_running_jobs_for_a_full_disk() {
+    let disk = SmallDisk::of(128);
+    let keys =
+        format!("jobs = {:?}\nfiles.scratch = {{ quota = '5MiB', keep = '1d' }}", disk.path());
+    let mut grid = Grid::of([Site::fork("north", 9).with(&keys)]);
+    let (end, growth, ran) = (grid.gate(), grid.gate(), grid.trace());
+    let holds = format!("head -c 4500K /dev/zero > data; {}", ran.note("it"));
+    let jobs =
+        [(); 8].map(|()| grid.user.submit(json!({"command": format!("{holds}; {}", end.wait())})));
+    let grows = format!("{holds}; {}; head -c 1M /dev/zero > more; {}", growth.wait(), end.wait());
+    let over_its_quota = grid.user.submit(json!({"command": grows}));
+    ran.reaches(9);
+    disk.leave_2_mib_free();
+    grid.restart("north");
+    growth.open();
+    over_its_quota.fails(&["outgrown the quota"]);
+    end.open();
+    jobs.iter().for_each(|job| drop(job.succeeds()));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn as_root_an_output_waits_for_room_beside_earlier_results() {
+    let disk = SmallDisk::of(128);
+    let grid = Grid::of([Site::fork("north", 1).with(&format!("jobs = {:?}", disk.path()))]);
+    let large = json!({"command": "head -c 20M /dev/urandom > result", "outputs": ["result"]});
+    grid.user.submit(large).succeeds();
+    grid.becomes_idle();
+    disk.leave_2_mib_free();
+    let job = grid.user.submit(json!({"command": "echo kept > result", "outputs": ["result"]}));
+    eventually("it is turned back", || grid["north"].log().contains("is full"));
+    fs::remove_file(disk.path().join("ballast")).unwrap();
+    job.succeeds();
 }

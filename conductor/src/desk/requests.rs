@@ -4,7 +4,8 @@ use downbeat_api::ApiError;
 use downbeat_coalloc::job::Job;
 use downbeat_identity::random;
 use downbeat_schemas::{
-    Control, Envelope, Forecast, JobStatus, Mandate, Moment, Span, Subject, Ticket,
+    Control, Envelope, Forecast, JobState, JobStatus, Mandate, Moment, SiteName, Span, Subject,
+    Ticket,
 };
 use downbeat_store::Change;
 use tokio::sync::watch;

@@ -50,6 +50,14 @@ impl Inner {
             // With a tenth to spare, so that the next pieces need no sweep of their own.
             used = sweep((ceiling.goal() / 10 * 9).saturating_sub(bytes))?;
         }
+        // The next piece's sweep would take this one away again.
+        if fits(&used) && used + bytes > ceiling.goal() {
+            *counted = Some(used);
+            return Err(FileError::Full(format!(
+                "the disk of {} is full",
+                self.directory.display()
+            )));
+        }
         *counted = Some(if fits(&used) { used + bytes } else { used });
         fits(&used).then_some(()).ok_or_else(|| {
             FileError::Refused(format!(

@@ -22,7 +22,7 @@ use supply::{ForAccount, Supply};
 
 use crate::admission::Gate;
 use crate::privilege::LauncherLine;
-use crate::worker::files::{AccountFiles, Overgrown, ToAccount, ToDaemon, greet};
+use crate::worker::files::{AccountFiles, ToAccount, ToDaemon, Weight, greet};
 use crate::worker::{PartName, Worker};
 use crate::{Config, StartError};
 
@@ -94,8 +94,12 @@ impl Porter {
         pool.get(account, launch).await?.answer(request).await
     }
 
-    /// Those of an account's running parts that must be stopped for their size, and why.
-    pub async fn overgrown(&self, account: Option<&String>, running: Vec<PartName>) -> Overgrown {
+    /// For each of an account's running parts, or for none.
+    pub async fn weigh(
+        &self,
+        account: Option<&String>,
+        running: Vec<(PartName, u64)>,
+    ) -> Vec<Weight> {
         let answer = self.ask(account, ToAccount::Weigh(running)).await;
         let parts = answer.and_then(|json| downbeat_files::from_json(&json));
         parts

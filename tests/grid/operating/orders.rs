@@ -185,7 +185,7 @@ fn a_ban_lets_no_further_task_or_step_start() {
     }
     admin(&grid, BROKER, &["ban", &user]).text();
     gate.open();
-    eventually("both have ended", || listed(&grid, BROKER, &[]).is_empty());
+    eventually("both have ended", || listed(&grid, BROKER, &["jobs"]).is_empty());
     assert_eq!(ran.lines().len(), 2);
 }
 

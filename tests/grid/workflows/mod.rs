@@ -6,10 +6,10 @@ mod recorded;
 mod simulated;
 mod trust;
 
-use downbeat_schemas::{JobState, JobStatus};
+use downbeat_schemas::{Control, JobState, JobStatus};
 use serde_json::{Value, json};
 
-use crate::harness::{BROKER, Grid, Job, Site, assert_says};
+use crate::harness::{BROKER, Grid, Job, Site, assert_says, block_on, eventually};
 
 fn states(status: &JobStatus) -> String {
     let states = status.steps.iter().map(|step| format!("{}:{}", step.name, step.state));

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -54,12 +54,12 @@ pub(crate) enum ToAccount {
         wish: Wish,
     },
     Sweep,
-    /// All its running parts. The answer is [`Overgrown`].
-    Weigh(Vec<PartName>),
+    /// All its running parts, with their bytes at the last look. The answer is a [`Weight`] for each.
+    Weigh(Vec<(PartName, u64)>),
 }
 
-/// The parts to stop, and why.
-pub(crate) type Overgrown = Vec<(PlacementId, String)>;
+/// The bytes in a part's directory, or why it must be stopped for them.
+pub(crate) type Weight = Result<u64, String>;
 
 /// All that a worker needs to admit a part for itself.
 #[derive(Clone, Serialize, Deserialize)]
@@ -102,8 +102,6 @@ pub(crate) struct AccountFiles {
     in_flight: Semaphore,
     /// Jobs that arrive together fetch a piece once.
     fetching: Mutex<HashMap<Digest, Weak<tokio::sync::Mutex<()>>>>,
-    /// What the running parts' directories weighed at the last look.
-    weights: Arc<Mutex<HashMap<PlacementId, u64>>>,
 }
 
 impl AccountFiles {
@@ -120,7 +118,6 @@ impl AccountFiles {
             daemon,
             in_flight: Semaphore::new(PIECES_AT_ONCE),
             fetching: Mutex::default(),
-            weights: Arc::default(),
         }
     }
 
@@ -205,13 +202,11 @@ impl Answerer<ToAccount> for AccountFiles {
                 }
             }
             ToAccount::Weigh(running) => {
-                let place = |it: PartName| (self.directory(&it).path().into(), it.placement);
+                let place = |(part, before)| (self.directory(&part).path().into(), before);
                 let running = running.into_iter().map(place).collect();
                 let (jobs, rules) = (self.worker.jobs.clone(), self.worker.config.files.scratch);
-                let weights = self.weights.clone();
                 blocking(move || {
-                    let weights = &mut weights.lock().unwrap_or_else(PoisonError::into_inner);
-                    to_json(&scratch::overgrown(&jobs, running, rules.quota, rules.keep, weights))
+                    to_json(&scratch::weigh_running(&jobs, running, rules.quota, rules.keep))
                 })
                 .await
             }

@@ -1,6 +1,5 @@
 //! Scratch directories: what is shown of them, and when they go.
 
-use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io::{Seek, SeekFrom};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -16,7 +15,7 @@ use downbeat_schemas::files::FilePath;
 use downbeat_schemas::{JobId, PlacementId, Size, Span};
 use walkdir::WalkDir;
 
-use super::Overgrown;
+use super::Weight;
 
 /// Beside a scratch directory that has the only copy of some output. It is a directory, since our
 /// own files there are removed when the part ends.
@@ -84,17 +83,15 @@ fn weigh(directory: &Path) -> u64 {
 /// Each running part may take `quota`, and all together the account's share of the disk. The
 /// finished ones make room for them first, and then the largest must go.
 ///
-/// `allowed` has what each weighed when it was last found within bounds.
-pub(super) fn overgrown(
+/// Each comes with what it weighed when it was last found within bounds.
+pub(super) fn weigh_running(
     jobs: &Path,
-    running: Vec<(PathBuf, PlacementId)>,
+    running: Vec<(PathBuf, u64)>,
     quota: Size,
     keep: Span,
-    allowed: &mut HashMap<PlacementId, u64>,
-) -> Overgrown {
-    let mut sizes = Vec::from_iter(running.into_iter().map(|(path, part)| (weigh(&path), part)));
-    sizes.sort();
-    let mut total: u64 = sizes.iter().map(|(bytes, _)| bytes).sum();
+) -> Vec<Weight> {
+    let sizes = Vec::from_iter(running.iter().map(|(path, _)| weigh(path)));
+    let mut total: u64 = sizes.iter().sum();
     let share = |used| Ceiling::at(jobs, Size::from_bytes(u64::MAX), used);
     if Ceiling::is_low_at(jobs) {
         let weigh_ended = || all_finished(jobs).iter().map(|(_, it)| weigh(it)).sum::<u64>();
@@ -107,22 +104,21 @@ pub(super) fn overgrown(
         }
         total += ended;
     }
-    let before = std::mem::take(allowed);
-    let growth = sizes.iter().map(|(now, it)| now.saturating_sub(*before.get(it).unwrap_or(&0)));
-    let (share, mut overgrown) = (share(total).after_writing(growth.sum()), vec![]);
-    for (bytes, part) in sizes.into_iter().rev() {
+    let growth = sizes.iter().zip(&running).map(|(now, (_, before))| now.saturating_sub(*before));
+    let share = share(total).after_writing(growth.sum());
+    let mut weights = Vec::from_iter(sizes.iter().copied().map(Ok));
+    let mut by_size = Vec::from_iter(sizes.into_iter().zip(&mut weights));
+    by_size.sort();
+    for (bytes, weight) in by_size.into_iter().rev() {
         let ceiling = match bytes > quota.bytes() {
             true => Ceiling::of(quota),
             false if total > share.bytes() => share,
-            false => {
-                allowed.insert(part, bytes);
-                continue;
-            }
+            false => break,
         };
-        overgrown.push((part, format!("its scratch directory has outgrown {ceiling}")));
+        *weight = Err(format!("its scratch directory has outgrown {ceiling}"));
         total -= bytes;
     }
-    overgrown
+    weights
 }
 
 /// Keeps the newest of the finished jobs' directories, as far as `quota` goes.
