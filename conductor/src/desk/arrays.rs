@@ -167,9 +167,9 @@ impl Desk {
         let prospects = Prospects::of(entry.case(), sweep, &self.sites);
         // Its workflow can have lost files made again, but only once this has ended.
         let lack = entry.record.kin.as_ref().and_then(|kin| kin.lack.as_ref());
-        let lack = lack.filter(|_| prospects.offers.is_empty() && !sweep.has_begun());
-        let lack = lack.map(|it| Fault::new(it.detail.clone()));
-        let requests = sweep.wanted(&prospects.offers, entry.case().limit(), Moment::now());
+        let lack = lack.filter(|_| !sweep.has_begun()).map(|it| Fault::new(it.detail.clone()));
+        let offers = if lack.is_some() { &[] } else { &prospects.offers[..] };
+        let requests = sweep.wanted(offers, entry.case().limit(), Moment::now());
         let unplaced = self.numbers_of(parent, |child| child.record.job.wants_placing());
         let withdrawals = self.array(parent)?.0.withdraw_oversized(&unplaced, &prospects.offers);
         self.carry_out(parent, withdrawals);

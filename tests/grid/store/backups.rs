@@ -242,9 +242,11 @@ fn a_restored_gatekeeper_leaves_it_to_the_owner_whether_a_waiting_job_runs() {
     let done = user.submit(json!({"command": "echo kept"}));
     done.succeeds();
     let waiting = user.submit(json!({"command": "true", "start_after": "+1h"}));
-    back_up(&grid, "north");
+    // As a site has it whose agents call over the network.
     let key_file = grid["north"].directory.join("state/agents.pem");
+    grid.certify("agents").save(&key_file).unwrap();
     let agents_key = fs::read(&key_file).unwrap();
+    back_up(&grid, "north");
     fs::remove_file(&key_file).unwrap();
     lose_and_restore(&mut grid, "north");
     grid.start("north");
