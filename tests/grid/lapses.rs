@@ -4,7 +4,7 @@ use downbeat_api::Follow;
 use downbeat_schemas::{JobState, Span};
 use serde_json::json;
 
-use crate::harness::{Grid, Site, assert_says, block_on};
+use crate::harness::{Grid, Site, assert_says, block_on, eventually};
 
 #[test]
 fn a_revocation_ends_streams_and_shells() {
@@ -40,4 +40,22 @@ fn output_stops_with_the_proxy_and_goes_on_with_the_next() {
     job.succeeds();
     grid.user.credential().save(&user.proxy_file).unwrap();
     assert_eq!(logs.finish().text(), "after\n");
+}
+
+#[test]
+fn a_crl_that_runs_out_does_not_cost_a_running_job_its_outputs() {
+    let grid = Grid::of([Site::fork("north", 1)]);
+    let (gate, user) = (grid.gate(), grid.user.at(&grid["north"]));
+    let job = user.submit(json!({"command": gate.wait() + "; echo > made", "outputs": "made"}));
+    job.reaches(JobState::Running);
+    grid.authority.save(&user.home.join("ca")).unwrap();
+    user.save("ca.cnf", "[ca]\ndefault_ca = own\n[own]\ndatabase = /dev/null\ndefault_md = sha256");
+    let (key, crl) = ("$(grep -l PRIVATE ca/*)", grid.ca_file().with_extension("r0"));
+    let make = format!("openssl ca -config ca.cnf -gencrl -crlsec 2 -cert {key} -keyfile {key}");
+    user.sh(&format!("{make} -out brief && mv brief {}", crl.display())).exits(0);
+    eventually("it has run out", || block_on(user.connect()).is_err());
+    gate.open();
+    eventually("the job has ended", || grid["north"].log().contains("state="));
+    grid.authority.install(&user.trust_directory).unwrap();
+    job.succeeds();
 }

@@ -169,7 +169,18 @@ impl Gate {
         placement: &Placement,
         arrived: Moment,
     ) -> Result<Admitted, Refusal> {
-        self.judge(sender, placement, arrived).map_err(|refusal| self.weigh(refusal))
+        self.judge(sender, placement, arrived, Moment::now()).map_err(|it| self.weigh(it))
+    }
+
+    /// For a part that has run. A CRL that has run out since it arrived does not count against it.
+    pub fn admit_afterwards(
+        &self,
+        sender: &Subject,
+        placement: &Placement,
+        arrived: Moment,
+    ) -> Result<Admitted, Refusal> {
+        let as_of_then = |refusal| self.judge(sender, placement, arrived, arrived).or(Err(refusal));
+        self.admit(sender, placement, arrived).or_else(as_of_then)
     }
 
     /// What is missing from a file that has only just changed may be on its way there.
@@ -187,8 +198,8 @@ impl Gate {
         sender: &Subject,
         placement: &Placement,
         arrived: Moment,
+        now: Moment,
     ) -> Result<Admitted, Refusal> {
-        let now = Moment::now();
         let Signed { owner, groups, mandate } =
             recheck_envelope(&placement.envelope, &self.trust, arrived.min(now), now)?;
         if mandate.server != *sender {

@@ -73,7 +73,8 @@ impl Porter {
         let mut pauses = PAUSES.into_iter();
         loop {
             match (self.ask(task.account.as_ref(), request()).await, pauses.next()) {
-                (Err(FileError::Retry(_) | FileError::Full(_)), Some(pause)) => {
+                (Err(error @ (FileError::Retry(_) | FileError::Full(_))), Some(pause)) => {
+                    tracing::info!(placement = %task.name.placement, %error, "trying again");
                     sleep(Duration::from_secs(pause)).await
                 }
                 (answer, _) => return from_json(&answer?),

@@ -102,6 +102,18 @@ fn no_core_is_held_until_the_inputs_are_there() {
 }
 
 #[test]
+fn inputs_that_wait_for_a_broker_keep_no_other_files_back() {
+    let mut grid = Grid::of([Site::fork("north", 1)]);
+    let (to_site, names) = (metered_site(&mut grid, "north"), ["a", "b", "c"]);
+    names.iter().for_each(|name| random(&grid.user, name, 16 * MIB));
+    to_site.cut_after(2 * MIB);
+    grid.user.submit(json!({"command": "true", "inputs": names}));
+    eventually("the way to the site is cut", || to_site.is_cut());
+    let direct = json!({"command": "cp a copy", "inputs": "a", "outputs": "copy"});
+    grid.user.at(&grid["north"]).submit(direct).succeeds();
+}
+
+#[test]
 fn a_large_file_between_steps_goes_from_site_to_site() {
     let mut grid = Grid::of([Site::fork("north", 1), Site::fork("south", 1)]);
     let meters = ["north", "south"].map(|site| metered_site(&mut grid, site));

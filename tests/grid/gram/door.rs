@@ -114,6 +114,22 @@ fn a_file_that_cannot_be_delivered_is_not_cleaned_up() {
 }
 
 #[test]
+fn output_that_cannot_be_delivered_stays_at_the_site() {
+    let (grid, client, listener) = north();
+    let stranger = Listener::of(&grid.certify("Stranger"));
+    let rsl = format!(
+        "{}(stdout=$(GLOBUS_CACHED_STDOUT))(file_stage_out=($(GLOBUS_CACHED_STDOUT) '{}/x'))",
+        shell("echo costly"),
+        stranger.url
+    );
+    client.start(&rsl, &listener);
+    assert!(matches!(listener.rest().pop(), Some(Heard::State(state, _)) if state == Failed as u8));
+    let locker = format!("cd {}; find . -path '*.gram/*'", grid["north"].directory.display());
+    eventually("its proxy is gone", || !grid.user.sh(&locker).text().contains("proxy"));
+    assert_eq!(grid.user.sh(&format!("{locker} | xargs -r cat")).text(), "costly\n");
+}
+
+#[test]
 fn contacts_callbacks_commits_and_proxies_survive_restarts() {
     let (mut grid, client, listener) = north();
     let (gate, ran) = (grid.gate(), grid.trace());

@@ -70,7 +70,7 @@ impl Manager {
         }
         if staged.is_err() {
             // What could not be delivered may be the only copy.
-            self.change(|record| record.plan.clean_up.clear());
+            self.change(|record| (record.plan.clean_up, record.plan.keeps_output) = (vec![], true));
         }
         staged
     }

@@ -81,7 +81,7 @@ impl AccountFiles {
                 wanted.push(sighting);
             }
         }
-        let _turn = self.turn(quota.bytes() - room).await;
+        let _turn = self.turn(None, quota.bytes() - room).await;
         let kept = self.keep_what_fits(warrant, &admitted.owner, wanted, &mut faults).await?;
         let (is_all, more) = (faults.len() == missing, faults.len().saturating_sub(NAMED));
         faults.truncate(NAMED);

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -24,7 +24,7 @@ use downbeat_schemas::link::Placement;
 use downbeat_schemas::{Moment, Outcome, PlacementId, Size, Span, Subject, Subjob, limits};
 use rustix::net::{RecvFlags, recv};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_blocking;
 
 use super::{JobDirectory, PartName, Worker};
@@ -99,7 +99,8 @@ pub(crate) struct AccountFiles {
     daemon: Arc<dyn Answerer<ToDaemon>>,
     cache: Shelves,
     results: Shelves,
-    in_flight: Semaphore,
+    /// By the conductor that the bytes come from, since one may be away for long. Outputs have none.
+    in_flight: Mutex<HashMap<Option<Subject>, Arc<Semaphore>>>,
     /// Jobs that arrive together fetch a piece once.
     fetching: Mutex<HashMap<Digest, Weak<tokio::sync::Mutex<()>>>>,
 }
@@ -116,13 +117,14 @@ impl AccountFiles {
             results: Shelves::new(worker.jobs.join(".results"), results),
             worker,
             daemon,
-            in_flight: Semaphore::new(PIECES_AT_ONCE),
+            in_flight: Mutex::default(),
             fetching: Mutex::default(),
         }
     }
 
     fn admit(&self, warrant: &Warrant) -> FileResult<Admitted> {
-        let admitted = self.worker.gate.admit(&warrant.sender, &warrant.placement, warrant.arrived);
+        let admitted =
+            self.worker.gate.admit_afterwards(&warrant.sender, &warrant.placement, warrant.arrived);
         let admitted = admitted.map_err(|refusal| match refusal {
             Refusal::Doubt(why) => FileError::Retry(why),
             refusal => FileError::refused(refusal),
@@ -154,9 +156,14 @@ impl AccountFiles {
     }
 
     /// Bounds the memory of all transfers. One of less than a piece waits for none.
-    async fn turn(&self, bytes: u64) -> Option<SemaphorePermit<'_>> {
+    async fn turn(&self, from: Option<&Subject>, bytes: u64) -> Option<OwnedSemaphorePermit> {
         let pieces = (bytes / limits::PIECE.bytes()).min(WINDOW as u64) as u32;
-        self.in_flight.acquire_many(pieces).await.ok()
+        let lane = {
+            let mut lanes = self.in_flight.lock().unwrap_or_else(PoisonError::into_inner);
+            let new = || Semaphore::new(PIECES_AT_ONCE).into();
+            lanes.entry(from.cloned()).or_insert_with(new).clone()
+        };
+        lane.acquire_many_owned(pieces).await.ok()
     }
 
     async fn sweep(&self) -> FileResult<()> {

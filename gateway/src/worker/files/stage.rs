@@ -14,7 +14,7 @@ use downbeat_files::{
 };
 use downbeat_schemas::array::outputs::as_written;
 use downbeat_schemas::files::{Digest, FilePath, InputFile, Location, Tree};
-use downbeat_schemas::{Outcome, PlacementId, Subjob};
+use downbeat_schemas::{Outcome, PlacementId, Subject, Subjob};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{AccountFiles, SMALL, ToDaemon, Warrant};
@@ -32,6 +32,7 @@ struct Load<'a> {
 
 struct Supplier<'a> {
     files: &'a AccountFiles,
+    conductor: &'a Subject,
     placement: &'a PlacementId,
     /// With its index in the share.
     handed: Option<(usize, &'a Handed)>,
@@ -103,6 +104,7 @@ impl AccountFiles {
     ) -> Result<Vec<Load<'a>>, Outcome> {
         let supplier = |handed| Supplier {
             files: self,
+            conductor: &warrant.sender,
             placement: &warrant.name.placement,
             handed,
             cache: (!warrant.is_direct).then(|| self.cache.of(&admitted.owner)),
@@ -204,7 +206,8 @@ impl<'a> Load<'a> {
     }
 
     async fn unpack(&self, root: &Path) -> Result<(), Outcome> {
-        let _turn = self.supplier.files.turn(self.manifest.bytes()).await;
+        let _turn =
+            self.supplier.files.turn(Some(self.supplier.conductor), self.manifest.bytes()).await;
         let unpacked = unpack(&self.manifest, &self.supplier, root).await;
         unpacked.map_err(|error| self.supplier.blame(self.input, error))
     }
