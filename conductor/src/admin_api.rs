@@ -194,10 +194,13 @@ impl Conductor {
             Some(site) => site.jobs_named(prefix.clone()).await?,
             None => vec![],
         };
+        let whole = prefix.clone();
         let of_desk = self.consult(move |desk| desk.jobs_named(&prefix)).await?;
         let is_theirs =
             |(owner, _): &&(Subject, JobId)| user.as_ref().is_none_or(|it| same_subject(it, owner));
-        let mut found = of_desk.iter().chain(&of_site).filter(is_theirs);
+        let theirs = || of_desk.iter().chain(&of_site).filter(is_theirs);
+        let is_whole = theirs().any(|(_, id)| id.as_str() == whole);
+        let mut found = theirs().filter(|(_, id)| !is_whole || id.as_str() == whole);
         let first = found.next().cloned().ok_or_else(|| {
             ApiError::NotFound(format!(
                 "no unfinished job here is {job:?}; `admin jobs` lists them"

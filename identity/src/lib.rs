@@ -44,7 +44,9 @@ pub use registry::{Holder, Issued, Registry, RegistryError, signing_request};
 pub use rejection::{ProxyFault, Rejection};
 pub use scopes::{Scope, Scopes};
 pub use steps::Excerpts;
-pub use subject::{lists_site, same_subject, subject_matches, subject_of, subjects_of_issuer};
+pub use subject::{
+    as_in_certificates, lists_site, same_subject, subject_matches, subject_of, subjects_of_issuer,
+};
 pub use token::{BadToken, BearerToken, Claims, Jwt, KeySet, TokenFileError, TokenKey};
 #[cfg(feature = "fuzzing")]
 pub use trust::fuzzing;

@@ -86,6 +86,11 @@ pub(crate) fn parent(subject: &Subject) -> String {
     components.iter().map(Component::to_text).collect()
 }
 
+/// With the attributes' names that a certificate's subject is read with. Jobs are kept under that.
+pub fn as_in_certificates(subject: Subject) -> Subject {
+    spelling(subject.as_str(), true).parse().unwrap_or(subject)
+}
+
 /// The one spelling that all spellings of a name share.
 pub(crate) fn canonical(text: &str) -> String {
     spelling(text, is_of_a_token(text))

@@ -9,7 +9,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use downbeat_identity::{
-    Claims, Jwt, Peer, Scopes, groups_within, is_member, same_subject, subject_matches,
+    Claims, Jwt, Peer, Scopes, as_in_certificates, groups_within, is_member, same_subject,
+    subject_matches,
 };
 use downbeat_schemas::Subject;
 pub use grants::{DeviceGrant, TokenRequest};
@@ -59,7 +60,8 @@ impl Tokens {
         let unlisted =
             || ApiError::Untrusted("the issuer is not among `[[tokens.issuers]]`".into());
         let (rules, _) = self.entry(&claims.iss).ok_or_else(unlisted)?;
-        let subject = rules.users.get(&claims.sub).cloned().map_or_else(|| claims.subject(), Ok)?;
+        let alias = rules.users.get(&claims.sub).cloned().map(as_in_certificates);
+        let subject = alias.map_or_else(|| claims.subject(), Ok)?;
         let groups = match &rules.vo {
             // SciTokens have no groups: their issuer is the VO.
             Some(vo) if claims.groups.is_empty() => vec![format!("/{vo}")],
@@ -94,7 +96,7 @@ impl Tokens {
                 portal.subject
             )));
         }
-        Ok(Peer { subject: user, portal: Some(portal.subject), ..portal })
+        Ok(Peer { subject: as_in_certificates(user), portal: Some(portal.subject), ..portal })
     }
 
     pub(crate) fn logins(&self) -> Vec<Login> {

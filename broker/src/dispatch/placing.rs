@@ -210,6 +210,6 @@ fn may_move(case: Case, scene: Scene) -> bool {
     case.job.state() == JobState::Queued
         && !case.job.wants_placing()
         && case.job.window().is_none()
-        && case.signed.expires > scene.now + SIGNATURE_MARGIN
+        && case.job.can_be_placed_anew(scene.now)
         && parts.all(|part| part.checked_in.is_none())
 }

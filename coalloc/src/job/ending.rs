@@ -12,6 +12,7 @@ use super::{Job, Member, Phase, Step};
 /// How long a job's end waits for sites to confirm that parts which never ran are gone.
 const LEAVERS_PATIENCE: Span = Span::from_secs(10);
 const MOST_MISHAPS: u32 = 10;
+const TIME_TO_PLACE: Span = Span::from_minutes(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Verdict {
@@ -126,9 +127,14 @@ impl Job {
         }
     }
 
+    /// Whether another site would still take its signature, or its server will sign it again.
+    pub fn can_be_placed_anew(&self, now: Moment) -> bool {
+        self.terms.expires > now + TIME_TO_PLACE || self.terms.attestation.is_some()
+    }
+
     /// Whether giving up on `site` would help, and could not run the job more often than its
     /// owner allows.
-    pub fn can_go_on_without(&self, site: &SiteName) -> bool {
+    pub fn can_go_on_without(&self, site: &SiteName, now: Moment) -> bool {
         let mut there = self
             .members
             .iter()
@@ -138,11 +144,13 @@ impl Job {
             && !self.is_in_doubt
             && match self.phase {
                 Phase::Booking | Phase::Gathering => {
-                    !self.is_reservation_made() && there.all(|(_, part)| part.has_alternative)
+                    self.can_be_placed_anew(now)
+                        && !self.is_reservation_made()
+                        && there.all(|(_, part)| part.has_alternative)
                 }
                 Phase::Granted => {
-                    self.is_expendable
-                        || self.attempt < self.terms.attempts
+                    let may_rerun = self.is_expendable || self.attempt < self.terms.attempts;
+                    (may_rerun && self.can_be_placed_anew(now))
                         || there.all(|(it, _)| !self.is_vital(it))
                 }
                 _ => true,

@@ -181,7 +181,9 @@ impl Job {
             Event::Reported(heard) => job.hear(heard, step),
             Event::LinkUp(site) => job.repeat_orders(&site, step),
             Event::LinkDown(site) => job.parts_at(&site).for_each(Placed::lose_touch),
-            Event::Silent(site) if job.can_go_on_without(&site) => job.give_up_on(&site, step),
+            Event::Silent(site) if job.can_go_on_without(&site, step.now) => {
+                job.give_up_on(&site, step)
+            }
             Event::Tick => job.tick(step),
             Event::ClockSetBack => job.rewind(now),
             Event::Progressed { is_running, reason } if job.phase == Phase::Delegating => {

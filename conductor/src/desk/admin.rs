@@ -107,6 +107,15 @@ impl Desk {
         Ok(cancelled)
     }
 
+    /// Its owner or its portal, if that has been banned since the job was accepted.
+    pub(super) fn banned_behind<'a>(&self, job: &'a Job) -> Option<&'a Subject> {
+        let (ordered, file) = (&self.oversight.bans, &self.oversight.config);
+        job.portal()
+            .into_iter()
+            .chain([&job.owner])
+            .find(|it| ordered.contains(it) || file.bans(it))
+    }
+
     pub(crate) fn unban(&mut self, subject: &Subject) -> Result<(), ApiError> {
         self.round.changes.push(self.oversight.bans.set(subject, None).map_err(unavailable)?);
         Ok(())
@@ -152,6 +161,7 @@ impl Desk {
             };
             case.job.state() == JobState::Queued
                 && case.job.window().is_none()
+                && case.job.can_be_placed_anew(Moment::now())
                 && case.job.members().iter().any(is_shut_out)
         };
         let there = self.present.get(name).into_iter().flatten();

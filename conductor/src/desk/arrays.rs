@@ -60,11 +60,8 @@ impl Desk {
     /// The numbers of those that are to give their cores back as they run out of tasks: all, if the
     /// array is held or its owner banned, or else those that a drain would now keep out.
     fn drained_allocations(&self, parent: &Ticket) -> Vec<u32> {
-        let is_banned = |job: &Job| {
-            job.portal().into_iter().chain([&job.owner]).any(|it| self.oversight.bans.contains(it))
-        };
         let array = self.jobs.get(parent).map(|entry| &entry.record.job);
-        if array.is_some_and(|job| job.is_paused() || is_banned(job)) {
+        if array.is_some_and(|job| job.is_paused() || self.banned_behind(job).is_some()) {
             return self.numbers_of(parent, |_| true);
         }
         let is_shut_out = |entry: &Entry| {

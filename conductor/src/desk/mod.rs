@@ -39,12 +39,11 @@ pub(crate) use site_news::SiteNews;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
-use crate::attesting::submitter;
 use crate::record::{JobRecord, Snapshot};
 use crate::signed::Commons;
 use crate::sites::Known;
 use crate::switchboard::Switchboard;
-use crate::{Case, Doorman, Oversight, PostOffice, Settings, Signed, Site, Sites};
+use crate::{Case, Oversight, PostOffice, Settings, Signed, Site, Sites};
 
 const INPUTS_PER_ROUND: usize = 512;
 /// Silent sites are looked at this often. It also bounds any sleep, should the clock be set.
@@ -131,7 +130,6 @@ pub(crate) struct Desk {
     pub dispatcher: Box<dyn Dispatcher>,
     sites: Sites,
     silence: Span,
-    doorman: Doorman,
     oversight: Arc<Oversight>,
     tallies: admin::Tallies,
     pub switchboard: Switchboard,
@@ -170,7 +168,6 @@ impl Desk {
             store: store.clone(),
             dispatcher,
             silence: settings.silence,
-            doorman: settings.doorman.clone(),
             oversight: settings.oversight.clone(),
             tallies: admin::Tallies::default(),
             switchboard: Switchboard::default(),
@@ -293,12 +290,10 @@ impl Desk {
                 return;
             }
             for (ticket, event) in decisions {
-                // Its owner may have been banned while it waited.
-                let owner = self.jobs.get(&ticket).map(|entry| &entry.record.job);
-                let barred = owner
-                    .filter(|_| matches!(event, Event::Placed(_)))
-                    .and_then(|it| (self.doorman)(&submitter(it)).err());
-                self.step(&ticket, barred.map_or(event, |why| Event::Unplaceable(why.to_string())));
+                let placed = self.jobs.get(&ticket).filter(|_| matches!(event, Event::Placed(_)));
+                let banned = placed.and_then(|entry| self.banned_behind(&entry.record.job));
+                let barred = banned.map(|it| Event::Unplaceable(format!("{it} is banned here")));
+                self.step(&ticket, barred.unwrap_or(event));
             }
         }
     }

@@ -177,7 +177,8 @@ impl Desk {
             since.is_some_and(|since| now - since >= self.silence)
         };
         let stranded = self.present.keys().filter(is_silent).flat_map(|site| {
-            let jobs = self.jobs_at(site).into_iter().filter(|job| job.can_go_on_without(site));
+            let jobs =
+                self.jobs_at(site).into_iter().filter(|job| job.can_go_on_without(site, now));
             jobs.map(|job| (job.ticket.clone(), site.clone()))
         });
         for (ticket, site) in stranded.collect::<Vec<_>>() {

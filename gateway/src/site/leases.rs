@@ -18,6 +18,10 @@ impl Site {
             let what = format!("a lease of attempt {} of these tasks", lease.attempt);
             return Event::Stop(Refusal::BeyondMandate(what).into());
         }
+        // The node gives the lease back when it closes, for want of work.
+        if !lease.tasks.is_empty() && self.around.gate.check_bans(&record.key.owner).is_err() {
+            return Event::Tick;
+        }
         let key = AttemptKey { attempt: lease.attempt, ..record.key.clone() };
         match self.use_up(key, &lease).await {
             Ok(()) => Event::Lease(lease),

@@ -45,10 +45,14 @@ pub(super) async fn examine(source: &Source, report: &Report) {
     let host = certificates::check_host(&server, trust.as_deref(), report);
     let is_running = peers::check_running(&server, host.as_ref(), report).await;
     check_sites(&config, trust.as_deref(), report).await;
-    if let Some((host, trust)) = host.zip(trust).filter(|_| is_running)
-        && let Some(overview) = peers::ask_by_name(config.listen.port(), &host, trust, report).await
-    {
-        peers::check_sites(&overview.sites, Severity::Fault, report);
+    let Some((host, trust)) = host.zip(trust).filter(|_| is_running) else { return };
+    match peers::ask_by_name(config.listen.port(), &host, trust, report).await {
+        Some(overview) => peers::check_sites(&overview.sites, Severity::Fault, report),
+        None => report.warn(
+            Check::Peers,
+            "it is not known whether the sites accept this broker, since it could not be asked",
+            "run `downbeat sites` where its name leads to it",
+        ),
     }
 }
 

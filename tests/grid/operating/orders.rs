@@ -1,6 +1,6 @@
 //! Drains, anybody's jobs, and bans.
 
-use downbeat_schemas::{JobState, JobStatus, SubjobState};
+use downbeat_schemas::{JobState, JobStatus, Span, SubjobState};
 use serde_json::json;
 
 use super::{admin, listed, reload_with};
@@ -187,6 +187,32 @@ fn a_ban_lets_no_further_task_or_step_start() {
     gate.open();
     eventually("both have ended", || listed(&grid, BROKER, &["jobs"]).is_empty());
     assert_eq!(ran.lines().len(), 2);
+}
+
+#[test]
+fn a_site_starts_no_further_task_of_a_user_that_it_has_banned() {
+    let grid = Grid::of(["north", "south"].map(|name| Site::fork(name, 1)));
+    let (ran, gate) = (grid.trace(), grid.gate());
+    let command = format!("{}; {}", ran.note("$DOWNBEAT_SITE"), gate.wait());
+    grid.user.submit(json!({"command": command, "array": "1-40"}));
+    ran.reaches(2);
+    admin(&grid, "north", &["ban", &grid.user.subject()]).text();
+    gate.open();
+    ran.reaches(30);
+    assert_eq!(ran.lines().iter().filter(|site| *site == "north").count(), 1);
+}
+
+#[test]
+fn a_queued_job_whose_signature_no_other_site_would_take_stays_at_a_drained_one() {
+    let hidden = Site::fork("north", 1).disclosing("level = 'static'");
+    let grid = Grid::of([hidden, Site::fork("south", 1)]);
+    let _busy = grid.occupy_locally("north", 1);
+    admin(&grid, BROKER, &["drain", "south"]).text();
+    let fleeting = grid.user_with(&grid.user.credential().make_proxy(Span::from_secs(50)).unwrap());
+    let job = grid.user.job(&fleeting.submit(json!({"command": "true"})).id);
+    job.parts_reach([SubjobState::Queued]);
+    admin(&grid, BROKER, &["drain", "north"]).text();
+    assert_eq!(job.status().state, JobState::Queued);
 }
 
 #[test]

@@ -188,3 +188,26 @@ fn a_portal_acts_for_those_it_is_trusted_for_and_the_record_names_both() {
     grid[BROKER].ban(&portal);
     refused(acting("portal", &user).get("/v1/jobs"), 403, "is banned");
 }
+
+#[test]
+fn an_admin_can_name_a_job_whose_id_starts_another() {
+    let provider = Provider::start();
+    let mut grid = Grid::of([Site::fork("north", 1)]);
+    grid.add_tables(BROKER, &provider.table());
+    let calls = Calls::new(&grid.user, &provider.token(json!({})));
+    for id in ["sweep-job-1", "sweep-job-10"] {
+        done(calls.post(&format!("/v1/jobs?id={id}"), "{command: 'true', start_after: +1h}"));
+    }
+    crate::operating::admin(&grid, BROKER, &["cancel", "sweep-job-1"]).exits(0);
+    assert!(!grid.user.job("sweep-job-10").status().state.is_final());
+}
+
+#[test]
+fn an_alias_may_be_spelt_as_in_a_grid_mapfile() {
+    let provider = Provider::start();
+    let mut grid = Grid::of([Site::fork("north", 1)]);
+    let (owner, mail) = (grid.user.subject(), "one@example.org");
+    grid.add_tables(BROKER, &provider.table().replace(&owner, &format!("{owner}/Email={mail}")));
+    let caller = done(Calls::new(&grid.user, &provider.token(json!({}))).get("/v1/caller"));
+    assert_eq!(caller["subject"], format!("{owner}/emailAddress={mail}"));
+}

@@ -149,6 +149,14 @@ fn kind_21_a_silent_site_keeps_its_job_unless_a_rerun_is_allowed() {
 }
 
 #[test]
+fn a_silent_site_keeps_a_job_that_no_other_would_admit_any_more() {
+    let mut scene = Scene::running(1, 1);
+    scene.now = scene.mandate.expires;
+    assert_eq!(scene.on(Event::Silent(site(0))), []);
+    assert_eq!(scene.job.state(), JobState::Running);
+}
+
+#[test]
 fn a_held_job_never_starts() {
     let mut scene = Scene::placed(1, 0);
     assert_eq!(
