@@ -19,11 +19,14 @@ pub(crate) struct JobRecord {
     /// Of a restored workflow: what sites know of the steps that it has yet to come to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub traces: Vec<Testimony>,
+    /// A site has handed it back after a restore, and it is still in doubt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_orphan: bool,
 }
 
 impl JobRecord {
     pub fn new(job: Job) -> Self {
-        Self { job, printed: 0, kin: None, sweep: None, traces: vec![] }
+        Self { job, printed: 0, kin: None, sweep: None, traces: vec![], is_orphan: false }
     }
 
     /// Its outputs and, for a step, those of its children.

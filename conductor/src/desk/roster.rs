@@ -34,6 +34,7 @@ impl Conductor {
         self.consult(move |desk| {
             desk.sites.remove(&then);
             desk.dispatcher.forget_site(&then);
+            desk.stop_awaiting(&then);
             desk.heed_drains(&then);
         })
         .await

@@ -135,12 +135,8 @@ impl Desk {
                 self.take_tally(&ticket, &tally);
             }
             // A part that the job has given up counts too.
-            Report::Used(bill) if job.sites().any(|site| *site == heard.site) => {
-                let (user, job) = (job.owner.clone(), job.id.clone());
-                let ended = heard.at.min(Moment::now());
-                let record = Box::new(UsageRecord { user, job, site: heard.site, ended, bill });
-                let placement = PlacementId { ticket, serial: heard.serial };
-                self.round.changes.push(Change::Usage { placement, record });
+            Report::Used(_) if job.sites().any(|site| *site == heard.site) => {
+                self.round.changes.extend(usage(&job.owner, &job.id, &ticket, &heard));
             }
             _ => self.step(&ticket, job::Event::Reported(heard)),
         }
@@ -185,4 +181,18 @@ impl Desk {
             self.step(&ticket, job::Event::Silent(site));
         }
     }
+}
+
+/// What to store, if the report is a part's bill.
+pub(super) fn usage(user: &Subject, job: &JobId, ticket: &Ticket, heard: &Heard) -> Option<Change> {
+    let Report::Used(bill) = &heard.report else { return None };
+    let record = UsageRecord {
+        user: user.clone(),
+        job: job.clone(),
+        site: heard.site.clone(),
+        ended: heard.at.min(Moment::now()),
+        bill: bill.clone(),
+    };
+    let placement = PlacementId { ticket: ticket.clone(), serial: heard.serial };
+    Some(Change::Usage { placement, record: record.into() })
 }

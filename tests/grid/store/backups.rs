@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use downbeat_schemas::{JobState, SubjobState};
+use downbeat_schemas::{JobState, JobStatus, SubjobState};
 use serde_json::json;
 
 use super::{assert_input_survives, held_with_input, store};
@@ -126,6 +126,7 @@ fn a_restored_array_keeps_what_its_tasks_have_done_and_runs_the_rest() {
     assert_eq!(ran.sorted().concat(), "123456789");
     let got = grid.user.sh(&format!("downbeat get {} --to got >&2; cd got; echo out-*", array.id));
     assert_eq!(got.text(), "out-1 out-2 out-4 out-5 out-6 out-7 out-8 out-9\n");
+    assert_ne!(array.command(&["usage", "--json"]).json(), json!([]));
 }
 
 #[test]
@@ -175,6 +176,43 @@ fn jobs_that_were_submitted_after_the_backup_are_taken_back_from_their_sites() {
     let audit = fs::read_to_string(grid[BROKER].directory.join("state/audit.log")).unwrap();
     assert!(audit.lines().any(|it| it.contains("abandoned") && it.contains(&workflow.id)));
     assert_eq!(ran.sorted(), ["done", "pair", "pair", "task", "task", "task"]);
+}
+
+#[test]
+fn a_site_that_stays_away_after_a_restore_keeps_nothing_running_or_held() {
+    let mut grid = Grid::of([Site::fork("north", 2), Site::fork("south", 1)]);
+    let (first, never, pids, ran) = (grid.gate(), grid.gate(), grid.trace(), grid.trace());
+    let stays = format!("{}; {}", pids.note("$$"), never.wait());
+    let workflow = grid.user.submit(json!({"steps": [
+        {"name": "a", "site": "north", "command": first.wait()},
+        {"name": "b", "site": "north", "after": "a", "command": stays},
+        {"name": "c", "site": "south", "after": "b", "command": "true"},
+    ]}));
+    workflow.reaches(JobState::Running);
+    back_up(&grid, BROKER);
+    first.open();
+    pids.reaches(1);
+    grid.kill("south");
+    grid.sites_until(|site| site.unreachable.is_some() == (site.name.as_str() == "south"));
+    let cancelled = grid.user.submit(json!({"command": ran.note("it"), "hold_barrier": true}));
+    cancelled.parts_reach([SubjobState::Ready]);
+    cancelled.command(&["cancel"]).exits(0);
+    cancelled.reaches(JobState::Cancelled);
+
+    lose_and_restore(&mut grid, BROKER);
+    grid.start(BROKER);
+    let awaits_south =
+        |it: &JobStatus| it.reason.as_ref().is_some_and(|it| it.contains("for south"));
+    workflow.until(awaits_south);
+    workflow.command(&["cancel"]).exits(0);
+    eventually("its step is stopped", || pids.living().is_empty());
+
+    eventually("it is back", || grid[BROKER].log().contains("took back a job"));
+    cancelled.until(awaits_south);
+    grid.restart(BROKER);
+    cancelled.until(awaits_south);
+    crate::operating::admin(&grid, BROKER, &["remove-site", "south"]).exits(0);
+    assert_eq!(cancelled.until(|it| !awaits_south(it)).state, JobState::Held);
 }
 
 #[test]

@@ -15,6 +15,7 @@ use downbeat_schemas::{
 use downbeat_store::{Change, RESTORED, StoreError};
 
 use super::Desk;
+use super::site_news::usage;
 
 const JOBS_PER_QUESTION: usize = 256;
 const GAP: &str = "downbeat: the server was restored from a backup; output may be missing here\n";
@@ -36,8 +37,8 @@ struct Doubt {
     tickets: Vec<Ticket>,
     awaited: BTreeSet<SiteName>,
     traces: Vec<Testimony>,
-    /// It was submitted after the backup.
-    is_orphan: bool,
+    /// It has been cancelled, so whatever the awaited sites still run is stopped.
+    is_cancelled: bool,
 }
 
 impl Doubt {
@@ -113,6 +114,9 @@ impl Desk {
     pub(super) fn take_trace(&mut self, site: &SiteName, trace: Trace) {
         let doubt = self.inquest.open.get_mut(&(trace.owner.clone(), trace.job.clone()));
         let Some(doubt) = doubt.filter(|it| it.awaited.contains(site)) else { return };
+        if doubt.is_cancelled {
+            return self.stop_strays([(site.clone(), trace)].iter());
+        }
         match doubt.traces.iter_mut().rfind(|(witness, _)| witness == site) {
             Some((_, last)) if last.placement == trace.placement => last.tasks.extend(trace.tasks),
             _ => doubt.traces.push((site.clone(), trace)),
@@ -189,15 +193,48 @@ impl Desk {
         if !matches!(what, Some(Control::Release | Control::Cancel)) {
             return Err(ApiError::Conflict(why));
         }
-        self.close_case(&(entry.record.job.owner.clone(), entry.record.job.id.clone()));
+        let name = (entry.record.job.owner.clone(), entry.record.job.id.clone());
+        let awaited = self.inquest.open.get(&name).map(|it| it.awaited.clone()).unwrap_or_default();
+        self.close_case(&name);
+        if what == Some(Control::Cancel) {
+            let root = self.jobs.get_mut(ticket).map(|it| std::mem::take(&mut it.record.traces));
+            self.stop_strays(root.iter().flatten());
+            let unheard = Doubt { awaited, is_cancelled: true, ..Doubt::default() };
+            self.inquest.open.extend((!unheard.awaited.is_empty()).then_some((name, unheard)));
+        }
         Ok(())
     }
 
+    /// For a site that has been taken out of the configuration.
+    pub(super) fn stop_awaiting(&mut self, site: &SiteName) {
+        self.finish_recall(site);
+        let mut complete = vec![];
+        for (name, doubt) in &mut self.inquest.open {
+            let was_awaited = doubt.awaited.remove(site);
+            if was_awaited
+                && doubt.awaited.is_empty()
+                && doubt.running_allocations().next().is_none()
+            {
+                complete.push(name.clone());
+            }
+        }
+        complete.iter().for_each(|name| self.close_case(name));
+    }
+
+    /// The parts will have ended, or be unknown, by the time that their reports are heard.
+    fn book_deferred_usage(&mut self, (user, job): &Name, traces: &[Testimony]) {
+        for (site, Trace { placement, .. }) in traces {
+            let reports = self.inquest.deferred.get(&placement.ticket).into_iter().flatten();
+            let own = reports.filter(|it| it.site == *site && it.serial == placement.serial);
+            self.round.changes.extend(own.filter_map(|it| usage(user, job, &placement.ticket, it)));
+        }
+    }
+
     fn close_case(&mut self, name: &Name) {
-        let Some(Doubt { tickets, mut traces, is_orphan, .. }) = self.inquest.open.remove(name)
-        else {
+        let Some(Doubt { tickets, mut traces, .. }) = self.inquest.open.remove(name) else {
             return;
         };
+        self.book_deferred_usage(name, &traces);
         for ticket in &tickets {
             // An array sees to its own allocations.
             if self.jobs.get(ticket).is_some_and(|it| it.record.job.is_in_doubt()) {
@@ -207,6 +244,8 @@ impl Desk {
         let Some(root) = self.tickets.get(name).cloned() else {
             return self.stop_strays(traces.iter());
         };
+        let record = self.jobs.get_mut(&root).map(|entry| &mut entry.record);
+        let is_orphan = record.is_some_and(|it| std::mem::take(&mut it.is_orphan));
         if is_orphan && !traces.iter().any(|(_, it)| it.is_used) {
             // It may have been cancelled, and only its owner knows.
             self.control(&root, Control::Hold);

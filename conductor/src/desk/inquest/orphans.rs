@@ -73,10 +73,9 @@ impl Desk {
         job.doubt();
         self.keep_envelope(&ticket, mandate.revision, &envelope);
         let signed = self.commons.keep(&mandate);
-        self.adopt(JobRecord::new(job), signed, &envelope);
+        self.adopt(JobRecord { is_orphan: true, ..JobRecord::new(job) }, signed, &envelope);
         self.open_case(ticket);
         let doubt = self.inquest.open.entry(name.clone()).or_default();
-        doubt.is_orphan = true;
         doubt.awaited.insert(site.clone());
         for site in doubt.awaited.clone() {
             self.ask_about(&site, std::slice::from_ref(&name));
