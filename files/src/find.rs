@@ -69,12 +69,25 @@ impl Pattern {
         self.text.covers(path) || self.matches(path.as_ref())
     }
 
-    /// As in a shell, a hidden name is matched only by a pattern that asks for one.
     fn matches(&self, path: &Path) -> bool {
         let Some(glob) = &self.glob else { return false };
+        path.ancestors().any(|it| it != Path::new("") && glob.is_match(it) && self.shows(it))
+    }
+
+    /// As in a shell, a hidden name is matched only by a pattern that asks for one.
+    fn shows(&self, path: &Path) -> bool {
         let hides = |path: &Path| path.iter().any(|it| it.as_encoded_bytes().starts_with(b"."));
-        let is_shown = |path: &Path| !hides(path) || hides(self.text.as_ref());
-        path.ancestors().any(|it| it != Path::new("") && glob.is_match(it) && is_shown(it))
+        !hides(path) || hides(self.text.as_ref())
+    }
+
+    /// Whether the names of `directory` are those that a match would start with.
+    fn leads_through(&self, directory: &Path) -> bool {
+        let names = self.text.as_str().split('/').take(directory.iter().count());
+        let start = Vec::from_iter(names).join("/");
+        let start =
+            start.split_once("**").map_or(start.clone(), |(before, _)| format!("{before}*"));
+        let fits = |it: FilePath| it.as_ref() == directory || Self::new(&it).matches(directory);
+        self.reaches_into(directory) && self.shows(directory) && start.parse().is_ok_and(fits)
     }
 
     /// Whether anything in `directory` can match, though it does not itself.
@@ -93,7 +106,7 @@ fn split_at_wildcard(text: &str) -> (&str, &str) {
 /// What `wanted` stands for in `root`, going on past what cannot be taken. `None` wants everything.
 pub fn survey(root: &Path, wanted: Option<&FilePath>) -> FileResult<Survey> {
     let root = real(root)?;
-    Search { root: &root, fences: &[&root] }.run(wanted)
+    Search { root: &root, fences: &[&root], minds_links: false }.run(wanted)
 }
 
 /// The file at `path` in `root`, unless a link leads out of that.
@@ -121,7 +134,8 @@ pub fn find_local(base: &Path, input: &InputFile) -> FileResult<Vec<Found>> {
         (real(&locate(&text))?, None, input.name())
     };
     let fences = [root.as_path(), &real(&locate(""))?];
-    let mut found = Search { root: &root, fences: &fences }.run(wanted.as_ref())?.whole()?;
+    let mut found =
+        Search { root: &root, fences: &fences, minds_links: true }.run(wanted.as_ref())?.whole()?;
     if let Some(prefix) = prefix {
         found.iter_mut().for_each(|it| it.path = prefix.join(&it.path));
         if wanted.is_none() {
@@ -183,6 +197,8 @@ struct Search<'a> {
     root: &'a Path,
     /// Where links may lead.
     fences: &'a [&'a Path],
+    /// Whether a link that leads outside may hide matches. Among outputs it is one to an input.
+    minds_links: bool,
 }
 
 impl Search<'_> {
@@ -219,9 +235,14 @@ impl Search<'_> {
             {
                 walk.skip_current_dir();
             }
+            let hides_matches = |holds_data| {
+                (holds_data || self.minds_links)
+                    && source.is_dir()
+                    && pattern.as_ref().is_some_and(|it| it.leads_through(path))
+            };
             match taken {
                 Ok(found) if is_wanted => survey.found.extend(found),
-                Err((why, holds_data)) if is_wanted => {
+                Err((why, holds_data)) if is_wanted || hides_matches(holds_data) => {
                     survey.unfit.push(Unfit { path: path.display().to_string(), why, holds_data })
                 }
                 _ => {}

@@ -1,6 +1,6 @@
 //! Tells the inputs that a job has left alone from the files that it wrote.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -66,7 +66,11 @@ impl Staged {
         if output.is_pattern() {
             let in_place = inputs.iter().filter(|input| input.from.site().is_some());
             let links = Vec::from_iter(in_place.filter_map(InputFile::name));
-            survey.found.retain(|file| !self.is_untouched(file));
+            let inputs = Vec::from_iter(survey.found.extract_if(.., |it| self.is_untouched(it)));
+            // Their directories come with whatever is new in them.
+            let around: HashSet<&Path> =
+                inputs.iter().flat_map(|it| it.path.as_ref().ancestors()).collect();
+            survey.found.retain(|it| !around.contains(it.path.as_ref()));
             survey.unfit.retain(|it| !links.iter().any(|link| link.as_str() == it.path));
         }
         Ok(survey.without_unreadable())

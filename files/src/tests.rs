@@ -1,6 +1,8 @@
 #![allow(clippy::unwrap_used)]
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::Arc;
@@ -150,6 +152,32 @@ fn patterns_match_as_in_a_shell() {
     assert_eq!(paths(local(&root.path().join("d/e"), "../c.nc")), "c.nc");
     assert_eq!(paths(local(root.path(), "d/e/")), "d/e d/e/f.nc");
     assert_eq!(paths(local(root.path(), "./d/*.nc")), "d/c.nc");
+}
+
+#[test]
+fn a_pattern_names_the_directory_that_it_cannot_look_into() {
+    let (outside, root) = (folder(&[("b.csv", b"")]), folder(&[("data/2023/a.csv", b"")]));
+    symlink(outside.path(), root.path().join("data/2024")).unwrap();
+    for wanted in ["data/**/*.csv", "data/20*/*.csv", "**/*.csv"] {
+        assert!(local(root.path(), wanted).unwrap_err().to_string().contains("2024` is a link"));
+    }
+    assert_eq!(paths(local(root.path(), "data/*3/*.csv")), "data/2023/a.csv");
+
+    fs::create_dir(root.path().join(OsStr::from_bytes(b"run\xff"))).unwrap();
+    let unfit = |wanted: &str| survey(root.path(), Some(&wanted.parse().unwrap())).unwrap().unfit;
+    assert_eq!(["**/*.csv", "r*/result", "d*/*/*.csv"].map(|it| unfit(it).len()), [1, 1, 0]);
+}
+
+#[tokio::test]
+async fn two_transfers_to_one_place_take_turns() {
+    let content = numbered(3 * FULL);
+    let (from, to) = (folder(&[("mesh", &content)]), tempdir().unwrap());
+    let (_kept, _, shelf) = shelf(Size::from_gib(1));
+    let (_, manifest) = packed(from.path(), &shelf).await;
+    let bring = || unpack(&manifest, &shelf, to.path());
+    tokio::try_join!(bring(), bring()).unwrap();
+    assert!(fs::read(to.path().join("mesh")).unwrap() == content);
+    assert_eq!(fs::read_dir(to.path()).unwrap().count(), 1);
 }
 
 #[tokio::test]

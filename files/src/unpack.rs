@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use downbeat_schemas::files::{Digest, FilePath};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -14,6 +15,8 @@ use nix::fcntl::OFlag;
 use crate::manifest::Stretch;
 use crate::piece::FULL;
 use crate::{Buffer, Entry, FileError, FileResult, Manifest, Piece, Source, WINDOW, blocking};
+
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 /// Replaces files of the same names. A large file has its name only once it is whole, and what an
 /// earlier try left of it is not fetched again.
@@ -117,20 +120,14 @@ async fn write_large(
     let path = target.join(&file.path);
     let tag = Piece::of(format!("{} {}", file.path, file.executable)).digest().to_string();
     let partial = path.with_file_name(format!(".downbeat-{tag:.16}.partial"));
-    let (mut options, opened) = (options(file), partial.clone());
-    let (draft, had) = blocking(move || {
-        let mut open = || {
-            let draft = options.create(true).open(&opened)?;
-            // Two transfers to one place would mix their bytes.
-            if let Err(fs::TryLockError::WouldBlock) = draft.try_lock() {
-                return Err(io::Error::other("another transfer is writing it"));
-            }
-            let had = draft.metadata()?.len();
-            Ok((Arc::new(draft), had))
-        };
-        open().map_err(FileError::cannot("write", &opened))
-    })
-    .await?;
+    let (draft, had) = loop {
+        let (options, opened) = (options(file), partial.clone());
+        let claim = move || claim(options, &opened).map_err(FileError::cannot("write", &opened));
+        match blocking(claim).await? {
+            Some((draft, had)) => break (Arc::new(draft), had),
+            None => tokio::time::sleep(LOOK_AGAIN).await,
+        }
+    };
     stream::iter(stretches)
         .map(|stretch| fill(draft.clone(), had, stretch, source, path.clone()))
         .buffer_unordered(WINDOW)
@@ -142,6 +139,16 @@ async fn write_large(
         named.map_err(FileError::cannot("write", &path))
     })
     .await
+}
+
+/// With its length. `None` while another transfer has it, since two would mix their bytes.
+fn claim(mut options: fs::OpenOptions, partial: &Path) -> io::Result<Option<(File, u64)>> {
+    let draft = options.create(true).open(partial)?;
+    let is_taken = matches!(draft.try_lock(), Err(fs::TryLockError::WouldBlock));
+    // The other may just have finished, and given it its final name.
+    let opened = draft.metadata()?;
+    let is_partial = partial.symlink_metadata().is_ok_and(|it| it.ino() == opened.ino());
+    Ok((is_partial && !is_taken).then_some((draft, opened.len())))
 }
 
 async fn fill(

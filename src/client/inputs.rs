@@ -142,7 +142,12 @@ fn add_program(subjob: &mut Subjob, base: &Path) {
         (Command::Program(words), None) => words[0] = OsText::Utf8(format!("./{name}")),
         (Command::Shell(_), None) => return,
     }
-    if !subjob.inputs.iter().filter_map(InputFile::name).any(|it| Pattern::new(&it).holds(&name)) {
+    // What a pattern from outside the folder matches is not known from its name.
+    let brings_it = |input: &InputFile| match (input.name(), input.local_path()) {
+        (Some(own), Some(_)) => Pattern::new(&own).holds(&name),
+        (own, _) => own.is_some_and(|it| it.covers(&name)),
+    };
+    if !subjob.inputs.iter().any(brings_it) {
         subjob.inputs.insert(0, program);
     }
 }

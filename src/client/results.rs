@@ -204,7 +204,10 @@ fn kept_apart(parts: &[(&str, &Manifest)]) -> Vec<Manifest> {
     };
     let clashing = repeated(parts.iter().map(|(_, manifest)| *manifest));
     let renamed = rename(&|path| clashing.contains(path));
-    if repeated(&renamed).is_empty() { renamed } else { rename(&|_| true) }
+    let files = || renamed.iter().flat_map(Manifest::files).map(|file| file.path.as_ref());
+    let directories: HashSet<&Path> = files().flat_map(|it| it.ancestors().skip(1)).collect();
+    let fit = repeated(&renamed).is_empty() && !files().any(|it| directories.contains(it));
+    if fit { renamed } else { rename(&|_| true) }
 }
 
 fn repeated<'a>(manifests: impl IntoIterator<Item = &'a Manifest>) -> HashSet<&'a FilePath> {

@@ -74,6 +74,24 @@ fn no_output_is_moved_onto_another() {
     job.command(&["get", "--wait", "--to", "got"]).exits(0);
     let found = grid.user.sh("cd got; grep -r . | sort").text();
     assert_eq!(found, "air/log:3\nocean/air/log:2\nocean/log:1\n");
+
+    let job = grid.user.submit(json!({"outputs": ["*"], "subjobs": [
+        {"name": "model", "command": "echo 1 > log; echo 2 > model"},
+        {"name": "plot", "command": "echo 3 > log"},
+    ]}));
+    job.command(&["get", "--wait", "--to", "again"]).exits(0);
+    assert_eq!(grid.user.read("again/model/model"), "2\n");
+}
+
+#[test]
+fn a_pattern_is_not_met_by_an_input_s_directory_and_does_not_stand_for_the_program() {
+    let grid = one_site();
+    grid.user.save("data/a", "1\n");
+    let idle = json!({"command": "true", "inputs": ["data"], "outputs": ["*"]});
+    grid.user.submit(idle).fails(&["`*` is missing"]);
+    let script = "mkdir work; cd work; printf '#!/bin/sh\\ncat a' > count; chmod +x count
+        downbeat run --input '../data/*' -- ./count";
+    assert_eq!(grid.user.sh(script).text(), "1\n");
 }
 
 #[test]
