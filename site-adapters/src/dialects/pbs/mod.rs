@@ -11,7 +11,7 @@ mod torque;
 use downbeat_schemas::batch::{
     BatchAction, BatchError, BatchId, BatchState, Launcher, ListedJob, Tag,
 };
-use downbeat_schemas::{Capacity, Queue, Size};
+use downbeat_schemas::{Capacity, Queue, Size, Span};
 
 use self::attributes::Object;
 pub use self::openpbs::Pbs;
@@ -161,6 +161,14 @@ fn capacity(nodes: &[Node], queues: &[Object], servers: &[Object]) -> Option<Cap
             ..hardware
         }
     };
-    let queues = queues.iter().filter(is_open_to_users).map(queue).collect();
+    // A job that names none gets the first that fits, so those for large jobs come last.
+    let has_minimum = |(_, queue): &&Object| {
+        let least = |resource: &str| queue.get(&format!("resources_min.{resource}"));
+        ["ncpus", "nodect"].iter().any(|it| least(it).parse().is_ok_and(|it: u32| it > 1))
+            || text::clock(least("walltime")).is_some_and(|it| it > Span::ZERO)
+    };
+    let mut queues = Vec::from_iter(queues.iter().filter(is_open_to_users));
+    queues.sort_by_key(has_minimum);
+    let queues = queues.into_iter().map(queue).collect();
     cluster::capacity(nodes, queues, Some(server.get("default_queue")))
 }

@@ -104,7 +104,7 @@ fn state(words: &str, reason: &str, start: &str) -> BatchState {
 /// From a line for each node in each partition.
 pub fn capacity(output: &str) -> Option<Capacity> {
     let mut nodes = BTreeMap::new();
-    let mut partitions = BTreeMap::<&str, (Queue, Vec<Node>)>::new();
+    let mut partitions = BTreeMap::<(bool, &str), (Queue, Vec<Node>)>::new();
     for line in output.lines() {
         let fields: Vec<&str> = line.split('|').map(str::trim).collect();
         let [host, partition, availability, time, sizes, cpus, memory, gres] = fields[..] else {
@@ -123,10 +123,16 @@ pub fn capacity(output: &str) -> Option<Capacity> {
             ..Queue::default()
         };
         nodes.insert(host, node);
-        partitions.entry(partition).or_insert((limits, Vec::new())).1.push(node);
+        // A job that names none gets the first that fits, so those for wide jobs come last.
+        let is_for_wide_jobs = sizes.split('-').next().and_then(|it| it.parse().ok()) > Some(1u32);
+        partitions
+            .entry((is_for_wide_jobs, partition))
+            .or_insert((limits, Vec::new()))
+            .1
+            .push(node);
     }
-    let default = partitions.keys().find_map(|name| name.strip_suffix('*'));
-    let queues = partitions.iter().map(|(name, (limits, members))| {
+    let default = partitions.keys().find_map(|(_, name)| name.strip_suffix('*'));
+    let queues = partitions.iter().map(|((_, name), (limits, members))| {
         let queue = cluster::queue(name.trim_end_matches('*'), members);
         let nodes = cluster::least(queue.nodes, limits.nodes);
         Queue { closed: limits.closed, max_walltime: limits.max_walltime, nodes, ..queue }
@@ -139,4 +145,17 @@ fn gpus(gres: &str) -> u32 {
     let kinds = gres.split(',').filter_map(|resource| resource.strip_prefix("gpu:"));
     let counts = kinds.filter_map(|it| it.split('(').next()?.rsplit(':').next()?.parse().ok());
     counts.fold(0, u32::saturating_add)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_partition_for_wide_jobs_comes_last() {
+        let line = |(name, sizes)| format!("n1|{name}|up|infinite|{sizes}|0/4/0/4|1|(null)\n");
+        let listed = [("large", "16-infinite"), ("normal", "1-infinite"), ("test*", "1-2")];
+        let queues = capacity(&listed.map(line).concat()).unwrap().queues;
+        assert!(queues.iter().map(|queue| &queue.name).eq(["test", "normal", "large"]));
+    }
 }

@@ -182,6 +182,7 @@ impl ForkQueue {
             return vec![];
         }
         let mut started = self.start_reserved(now);
+        started.extend(self.start_starving(now));
         let Self { planner, ledger, waiting, starving, .. } = self;
         let step = planner.step_if(now, |id| {
             let Some(job) = waiting.get(id) else { return false };
@@ -193,10 +194,7 @@ impl ForkQueue {
                 *starving = Some(age).filter(|_| demand.is_more_than_cores()).or(starving.take());
                 return false;
             }
-            let time = Window { start: now, end: now + job.limit };
-            if !ledger.reservations.is_empty()
-                && !ledger.machine.has_room(demand, time, &ledger.claims(now))
-            {
+            if !ledger.clears_reservations(job, now) {
                 return false;
             }
             starving.take_if(|it| *it == age);
@@ -222,6 +220,17 @@ impl ForkQueue {
             self.tell_planner_of_running(&job, now);
         }
         started
+    }
+
+    /// The planner has chosen it once, and may now prefer one of those that wait for it.
+    fn start_starving(&mut self, now: Moment) -> Option<(PlacementId, Slots)> {
+        let job = self.waiting.get(&self.starving.as_ref()?.1)?;
+        let fits = self.ledger.is_free(Demand::of(&job.needs))
+            && self.ledger.clears_reservations(job, now);
+        let job = self.waiting.remove(&self.starving.take_if(|_| fits)?.1)?;
+        self.planner.remove(&job.id, now);
+        self.tell_planner_of_running(&job, now);
+        Some((job.id.clone(), self.ledger.start(&job, now)))
     }
 
     fn next_reserved(&self, now: Moment) -> Option<PlacementId> {
@@ -257,6 +266,12 @@ impl ForkQueue {
 impl Ledger {
     fn is_free(&self, demand: Demand) -> bool {
         self.used.plus(demand).fits(self.machine.offer())
+    }
+
+    fn clears_reservations(&self, job: &ForkJob, now: Moment) -> bool {
+        let time = Window { start: now, end: now + job.limit };
+        self.reservations.is_empty()
+            || self.machine.has_room(Demand::of(&job.needs), time, &self.claims(now))
     }
 
     /// A job inside a reservation is counted with it, for as long as that lasts.

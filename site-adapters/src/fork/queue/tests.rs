@@ -32,9 +32,13 @@ fn job(serial: u32, needs: Needs) -> ForkJob {
 
 /// In order, on CPUs 2 to 5, with 8 GiB and 2 GPUs. The jobs are numbered from 0.
 fn queue_of(jobs: &[Needs]) -> ForkQueue {
+    queue_under(Policy::Fifo, jobs)
+}
+
+fn queue_under(policy: Policy, jobs: &[Needs]) -> ForkQueue {
     let (cpus, memory) = ((2..6).collect(), Size::from_gib(8));
     let machine = Machine { cores: 4, cpus, memory, gpus: 2, max_walltime: None };
-    let planner = Planner::new(Config { policy: Policy::Fifo, ..Config::default() }).unwrap();
+    let planner = Planner::new(Config { policy, ..Config::default() }).unwrap();
     let mut queue = ForkQueue::new(machine, planner, "fork".parse().unwrap());
     (0..).zip(jobs).for_each(|(serial, needs)| queue.enqueue(job(serial, needs.clone())));
     queue
@@ -62,6 +66,21 @@ fn memory_and_gpus_run_out_as_cores_do() {
         queue.remove(&id(0), NOW);
         assert_eq!(starts(&mut queue, NOW).len(), 1);
     }
+}
+
+#[test]
+fn a_job_that_waited_for_memory_starts_though_the_planner_prefers_a_younger_one() {
+    let needs =
+        |count, each| Needs { memory: Some(Size::from_gib(each)), ..Needs::processes(count) };
+    let mut queue = queue_under(Policy::Plan, &[needs(1, 6)]);
+    assert_eq!(starts(&mut queue, NOW).len(), 1);
+    queue.enqueue(ForkJob { limit: Span::from_hours(10), ..job(1, needs(3, 1)) });
+    assert_eq!(starts(&mut queue, NOW), []);
+    queue.enqueue(job(2, needs(2, 1)));
+    queue.remove(&id(0), minute(1));
+    assert_eq!(starts(&mut queue, minute(1)), [(1, vec![2, 3, 4])]);
+    queue.remove(&id(1), minute(2));
+    assert_eq!(starts(&mut queue, minute(2)), [(2, vec![2, 3])]);
 }
 
 #[test]
