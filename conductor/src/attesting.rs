@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use downbeat_api::{ApiError, JobApi, Unsigned};
-use downbeat_coalloc::job::Job;
 use downbeat_identity::{Peer, Rejection, read_unsigned, recheck_as_signed, sha256, sign};
 use downbeat_schemas::{
     Attestation, Blob, Description, Envelope, Mandate, Moment, SiteStatus, Span, Subject, Ticket,
@@ -156,10 +155,4 @@ pub(crate) fn repeats(kept: &Envelope, new: &Mandate) -> bool {
         let kept = kept.unverified_mandate().ok().and_then(|mandate| mandate.attestation);
         kept.is_some_and(|kept| kept.request == new.request)
     })
-}
-
-/// The owner of a waiting job, as they were when they submitted it.
-pub(crate) fn submitter(job: &Job) -> Peer {
-    let (groups, portal) = (job.groups.to_vec(), job.portal().cloned());
-    Peer { groups, portal, ..Peer::new(job.owner.clone(), job.submitted) }
 }

@@ -16,8 +16,6 @@ const MATCHES: usize = 512;
 const SECOND_THOUGHTS: usize = 4;
 /// Waits grow and views age with no news at all.
 const LONGEST_REST: Span = Span::from_secs(2);
-/// A job moves only if its signature will last until the new site has admitted it.
-const SIGNATURE_MARGIN: Span = Span::from_minutes(1);
 /// What counts against a site that is in doubt, where one has to be chosen all the same.
 const LAST_RESORT: Span = Span::from_hours(24 * 365);
 

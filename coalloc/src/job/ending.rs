@@ -127,9 +127,9 @@ impl Job {
         }
     }
 
-    /// Whether another site would still take its signature, or its server will sign it again.
+    /// Whether another site would still take its signature.
     pub fn can_be_placed_anew(&self, now: Moment) -> bool {
-        self.terms.expires > now + TIME_TO_PLACE || self.terms.attestation.is_some()
+        self.terms.expires > now + TIME_TO_PLACE
     }
 
     /// Whether giving up on `site` would help, and could not run the job more often than its
