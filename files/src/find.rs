@@ -238,6 +238,7 @@ impl Search<'_> {
             let hides_matches = |holds_data| {
                 (holds_data || self.minds_links)
                     && source.is_dir()
+                    && !entry.as_ref().is_err_and(|it| it.loop_ancestor().is_some())
                     && pattern.as_ref().is_some_and(|it| it.leads_through(path))
             };
             match taken {

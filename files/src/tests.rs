@@ -161,7 +161,8 @@ fn a_pattern_names_the_directory_that_it_cannot_look_into() {
     for wanted in ["data/**/*.csv", "data/20*/*.csv", "**/*.csv"] {
         assert!(local(root.path(), wanted).unwrap_err().to_string().contains("2024` is a link"));
     }
-    assert_eq!(paths(local(root.path(), "data/*3/*.csv")), "data/2023/a.csv");
+    symlink(".", root.path().join("data/2023/latest")).unwrap();
+    assert_eq!(paths(local(root.path(), "data/*3/**/*.csv")), "data/2023/a.csv");
 
     fs::create_dir(root.path().join(OsStr::from_bytes(b"run\xff"))).unwrap();
     let unfit = |wanted: &str| survey(root.path(), Some(&wanted.parse().unwrap())).unwrap().unfit;

@@ -17,6 +17,7 @@ use crate::piece::FULL;
 use crate::{Buffer, Entry, FileError, FileResult, Manifest, Piece, Source, WINDOW, blocking};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const STALLED: Duration = Duration::from_secs(120);
 
 /// Replaces files of the same names. A large file has its name only once it is whole, and what an
 /// earlier try left of it is not fetched again.
@@ -148,6 +149,9 @@ fn claim(mut options: fs::OpenOptions, partial: &Path) -> io::Result<Option<(Fil
     // The other may just have finished, and given it its final name.
     let opened = draft.metadata()?;
     let is_partial = partial.symlink_metadata().is_ok_and(|it| it.ino() == opened.ino());
+    if is_taken && opened.modified()?.elapsed().is_ok_and(|idle| idle > STALLED) {
+        return Err(io::Error::other("another transfer to it has stalled; end that one"));
+    }
     Ok((is_partial && !is_taken).then_some((draft, opened.len())))
 }
 

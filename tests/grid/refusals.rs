@@ -259,7 +259,7 @@ fn a_ban_at_the_broker_while_waiting_there() {
     next.fails(&["is not its owner"]);
     ran.assert_empty();
     grid[BROKER].ban("");
-    job.fails(&["banned at this broker"]);
+    job.fails(&["banned at this server"]);
 }
 
 #[test]

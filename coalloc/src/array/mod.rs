@@ -190,13 +190,18 @@ impl Sweep {
             }
         }
         if self.pending.count() == 0 {
-            let unstarted = self.allocations.iter_mut().filter(|(_, it)| it.nodes.is_empty());
-            for (&allocation, allocated) in unstarted.filter(|(_, it)| !it.is_withdrawn) {
-                allocated.is_withdrawn = true;
-                actions.push(Action::Withdraw { allocation });
-            }
+            actions.extend(self.withdraw_unstarted());
         }
         actions
+    }
+
+    pub fn withdraw_unstarted(&mut self) -> Vec<Action> {
+        let unstarted = self.allocations.iter_mut().filter(|(_, it)| it.nodes.is_empty());
+        let withdraw = |(&allocation, allocated): (&u32, &mut Allocated)| {
+            allocated.is_withdrawn = true;
+            Action::Withdraw { allocation }
+        };
+        unstarted.filter(|(_, it)| !it.is_withdrawn).map(withdraw).collect()
     }
 
     /// Says again whatever `site` may have missed while the link was down.

@@ -100,7 +100,9 @@ impl Desk {
         // Steps and allocations that wait in a site's queue would start with no further check.
         let children = self.parents().flat_map(|(_, it)| &it.family).flat_map(|it| &it.children);
         let children = children.filter_map(|child| Some(&self.jobs.get(child)?.record.job));
-        let unstarted = children.filter(is_theirs).filter(|job| job.status().started.is_none());
+        let unstarted = children
+            .filter(is_theirs)
+            .filter(|job| job.status().started.is_none() && !job.is_in_doubt());
         for child in Vec::from_iter(unstarted.map(|job| job.ticket.clone())) {
             let _ = self.impose(&child, Control::Cancel);
         }

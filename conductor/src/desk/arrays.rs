@@ -161,19 +161,29 @@ impl Desk {
     fn supply(&mut self, parent: &Ticket) -> Option<String> {
         let entry = self.jobs.get(parent)?;
         let sweep = entry.record.sweep.as_ref().filter(|it| it.has_pending_tasks())?;
-        let prospects = Prospects::of(entry.case(), sweep, &self.sites);
         // Its workflow can have lost files made again, but only once this has ended.
         let lack = entry.record.kin.as_ref().and_then(|kin| kin.lack.as_ref());
-        let lack = lack.filter(|_| !sweep.has_begun()).map(|it| Fault::new(it.detail.clone()));
-        let offers = if lack.is_some() { &[] } else { &prospects.offers[..] };
-        let requests = sweep.wanted(offers, entry.case().limit(), Moment::now());
+        if let Some(fault) =
+            lack.filter(|_| !sweep.has_begun()).map(|it| Fault::new(it.detail.clone()))
+        {
+            let (sweep, ..) = self.array(parent)?;
+            // Failed tasks would make it look begun while its allocations are still leaving.
+            let actions = match sweep.has_allocations() {
+                true => sweep.withdraw_unstarted(),
+                false => sweep.abandon(&fault),
+            };
+            self.carry_out(parent, actions);
+            return None;
+        }
+        let prospects = Prospects::of(entry.case(), sweep, &self.sites);
+        let requests = sweep.wanted(&prospects.offers, entry.case().limit(), Moment::now());
         let unplaced = self.numbers_of(parent, |child| child.record.job.wants_placing());
         let withdrawals = self.array(parent)?.0.withdraw_oversized(&unplaced, &prospects.offers);
         self.carry_out(parent, withdrawals);
         let refusals = requests.into_iter().filter_map(|it| self.allocate(parent, it).err());
         let refusal = refusals.last();
         let (sweep, ..) = self.array(parent).filter(|(sweep, ..)| !sweep.has_allocations())?;
-        match prospects.hopeless.or(lack) {
+        match prospects.hopeless {
             Some(fault) => {
                 let actions = sweep.abandon(&fault);
                 self.carry_out(parent, actions);

@@ -292,7 +292,8 @@ impl Desk {
             for (ticket, event) in decisions {
                 let placed = self.jobs.get(&ticket).filter(|_| matches!(event, Event::Placed(_)));
                 let banned = placed.and_then(|entry| self.banned_behind(&entry.record.job));
-                let barred = banned.map(|it| Event::Unplaceable(format!("{it} is banned here")));
+                let barred =
+                    banned.map(|it| Event::Unplaceable(format!("{it} is banned at this server")));
                 self.step(&ticket, barred.unwrap_or(event));
             }
         }

@@ -64,8 +64,7 @@ fn a_job_stays_accepted_when_its_owner_is_left_out_of_users() {
     let grid = Grid::of([Site::fork("north", 1)]);
     let (busy, ran) = (grid.occupy(&grid.user, "north", 1), grid.trace());
     grid.user.submit(json!({"command": ran.note("it")}));
-    grid[BROKER].edit_config(|old| old.replace("users = [", "users = ['/CN=Typo'] # "));
-    admin(&grid, BROKER, &["reload"]).text();
+    reload_with(&grid, BROKER, "users = ['/CN=Typo']");
     grid.user.try_submit(json!({"command": "true"})).is_refused("not among");
     busy.open();
     ran.reaches(1);

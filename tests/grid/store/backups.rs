@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use downbeat_schemas::{JobState, JobStatus, SubjobState};
+use downbeat_schemas::{JobState, SubjobState};
 use serde_json::json;
 
 use super::{assert_input_survives, held_with_input, store};
-use crate::harness::{BROKER, Grid, Site, assert_says, eventually};
+use crate::harness::{BROKER, Grid, Job, Site, assert_says, eventually};
 
 fn back_up(grid: &Grid, server: &str) {
     grid.user.sh(&store(grid, server, "backup backup")).exits(0);
@@ -201,18 +201,18 @@ fn a_site_that_stays_away_after_a_restore_keeps_nothing_running_or_held() {
 
     lose_and_restore(&mut grid, BROKER);
     grid.start(BROKER);
-    let awaits_south =
-        |it: &JobStatus| it.reason.as_ref().is_some_and(|it| it.contains("for south"));
-    workflow.until(awaits_south);
+    let awaits_south = |job: &Job| job.status().reason.is_some_and(|it| it.contains("for south"));
+    eventually("only south has yet to report", || awaits_south(&workflow));
     workflow.command(&["cancel"]).exits(0);
     eventually("its step is stopped", || pids.living().is_empty());
 
     eventually("it is back", || grid[BROKER].log().contains("took back a job"));
-    cancelled.until(awaits_south);
+    eventually("only south has yet to report", || awaits_south(&cancelled));
     grid.restart(BROKER);
-    cancelled.until(awaits_south);
+    eventually("it is so again", || awaits_south(&cancelled));
     crate::operating::admin(&grid, BROKER, &["remove-site", "south"]).exits(0);
-    assert_eq!(cancelled.until(|it| !awaits_south(it)).state, JobState::Held);
+    eventually("it waits no more", || !awaits_south(&cancelled));
+    assert_eq!(cancelled.status().state, JobState::Held);
 }
 
 #[test]

@@ -122,7 +122,7 @@ fn a_lost_file_is_made_again() {
 
 #[test]
 fn a_lost_file_is_made_again_for_an_array() {
-    let (_grid, job) = lose_the_large_file(1, |_, reader| reader["array"] = json!("1-1"));
+    let (_grid, job) = lose_the_large_file(1, |_, reader| reader["array"] = json!("1-20"));
     job.succeeds();
     assert_eq!(site_of(&job.status(), "make"), "south");
 }
