@@ -82,7 +82,8 @@ pub fn describe_parts(
     }
     for (index, own) in subjobs.into_iter().enumerate() {
         let unnamed = if alone { "main".into() } else { format!("part{}", index + 1) };
-        let subjob = own.over(job.clone()).into_subjob(profile, &unnamed).map_err(|mut flaw| {
+        let inherited = job.clone().without_overrides_of(&own);
+        let subjob = own.over(inherited).into_subjob(profile, &unnamed).map_err(|mut flaw| {
             flaw.path.splice(0..0, ["subjobs".into(), index.to_string()]);
             flaw
         })?;
@@ -221,9 +222,10 @@ impl Settings {
         }
     }
 
-    /// Drops the parts of a profile's `per_site` that would overrule what `job` says.
+    /// Drops the parts of these defaults' `per_site` that would overrule what `job` itself says.
     fn without_overrides_of(mut self, job: &Self) -> Self {
         self.per_site.retain(|_, here| {
+            here.command.take_if(|_| job.command.is_some());
             here.project.take_if(|_| job.project.is_some());
             here.queue.take_if(|_| job.queue.is_some());
             here.setup.take_if(|_| job.setup.is_some());

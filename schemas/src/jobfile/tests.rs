@@ -52,6 +52,19 @@ subjobs:
 }
 
 #[test]
+fn a_subjob_wins_over_the_top_level_s_per_site() {
+    let short = "
+command: model
+per_site: {south: {command: model-arm, queue: arm}}
+subjobs: [{}, {command: viewer}]";
+    let full = "
+subjobs:
+- {command: model, per_site: {south: {command: model-arm, queue: arm}}}
+- {command: viewer, per_site: {south: {queue: arm}}}";
+    assert_eq!(job(short), job(full));
+}
+
+#[test]
 fn the_job_wins_over_the_profile_and_its_per_site() {
     let profile =
         "walltime: 1h\nsites: [north]\nqueue: q\nper_site: {north: {project: n, queue: nq}}";

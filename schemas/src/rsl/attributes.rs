@@ -66,6 +66,8 @@ impl Part {
     pub(super) fn of(shared: &[&Relation], own: &[&Relation]) -> Result<Self, Error> {
         let mut part = Self::default();
         for layer in [shared, own] {
+            // Each of these has two attributes, which are weighed within one layer.
+            let (walltime, memory) = (part.settings.walltime.take(), part.settings.memory.take());
             let mut seen = HashMap::new();
             for relation in layer {
                 let name = relation.name();
@@ -76,6 +78,11 @@ impl Part {
                 }
                 part.take(&name, relation)?;
             }
+            part.settings.walltime = part.settings.walltime.or(walltime);
+            part.settings.memory = part.settings.memory.or(memory);
+        }
+        for relation in shared.iter().chain(own).filter(|it| it.name() == "librarypath") {
+            part.program.add_library_paths(relation.words()?);
         }
         part.fit_to_hosts();
         Ok(part)
@@ -151,12 +158,8 @@ impl Part {
                     program.environment.insert(relation.known(name)?, value.clone());
                 }
             }
-            "librarypath" => {
-                let path = program.environment.remove("LD_LIBRARY_PATH");
-                let colon = Value::from(":");
-                let entries = path.iter().chain(relation.words()?).flat_map(|it| [&colon, it]);
-                program.environment.insert("LD_LIBRARY_PATH".into(), Value::join(entries.skip(1)));
-            }
+            // It adds to `environment`, wherever that stands.
+            "librarypath" => {}
             "executable" => match place(relation, relation.word()?)? {
                 Place::File(path) => (program.executable, door.executable) = (path, None),
                 Place::Url(url) => {

@@ -35,6 +35,17 @@ impl Default for Program {
 }
 
 impl Program {
+    pub(super) fn add_library_paths(&mut self, more: &[Value]) {
+        let (path, colon) = (self.environment.remove("LD_LIBRARY_PATH"), Value::from(":"));
+        let entries = path.iter().chain(more).flat_map(|it| [&colon, it]);
+        self.environment.insert("LD_LIBRARY_PATH".into(), Value::join(entries.skip(1)));
+    }
+
+    /// Whether only a shell at the site can tell its directory.
+    pub(super) fn has_computed_directory(&self) -> bool {
+        self.directory.as_ref().is_some_and(|it| plain_directory(it).is_none())
+    }
+
     pub(super) fn fill(self, settings: &mut Settings) {
         let mut steps = vec![];
         if let Some(directory) = &self.directory {

@@ -154,19 +154,26 @@ impl Request {
                 (Err(error), _) | (_, Err(error)) => Err(BadPath::to_string(&error)),
             }
         };
-        let stage = |Part { door, settings, .. }: &mut Part| -> Result<(), ([&str; 2], String)> {
-            for (url, path) in &door.stage_in {
-                let (from, to) =
-                    file(url, path).map_err(|why| (["filestagein", "filestageinshared"], why))?;
-                settings.inputs.push(InputFile { to: Some(to), ..InputFile::new(from) });
-            }
-            for (path, url) in &door.stage_out {
-                let (to, from) = file(url, path).map_err(|why| (["filestageout"; 2], why))?;
-                let output = OutputFile { to: Some(to), ..OutputFile::new(from) };
-                settings.outputs.get_or_insert_default().push(output);
-            }
-            Ok(())
-        };
+        let stage =
+            |Part { door, settings, program, .. }: &mut Part| -> Result<(), ([&str; 2], String)> {
+                if program.has_computed_directory()
+                    && door.stage_in.len() + door.stage_out.len() > 0
+                {
+                    let why = "with staged files, its only variable can be a leading $(HOME); write it out";
+                    return Err((["directory"; 2], why.into()));
+                }
+                for (url, path) in &door.stage_in {
+                    let (from, to) = file(url, path)
+                        .map_err(|why| (["filestagein", "filestageinshared"], why))?;
+                    settings.inputs.push(InputFile { to: Some(to), ..InputFile::new(from) });
+                }
+                for (path, url) in &door.stage_out {
+                    let (to, from) = file(url, path).map_err(|why| (["filestageout"; 2], why))?;
+                    let output = OutputFile { to: Some(to), ..OutputFile::new(from) };
+                    settings.outputs.get_or_insert_default().push(output);
+                }
+                Ok(())
+            };
         let mut parts = self.parts.iter_mut().enumerate();
         let Some((part, (attributes, why))) =
             parts.find_map(|(at, it)| Some((at, stage(it).err()?)))

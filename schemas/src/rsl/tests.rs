@@ -107,6 +107,23 @@ fn staging_becomes_inputs_and_outputs() {
     );
     let refusal = draft("&(executable=a)(file_stage_in=(gsiftp://h/x in))", &Profile::default());
     assert!(refusal.unwrap_err().message.starts_with("`filestagein`: "));
+    let text = "&(executable=a)(directory=/scratch/$(LOGNAME))(file_stage_in=(https://h/x in))";
+    assert!(draft(text, &Profile::default()).unwrap_err().message.starts_with("`directory`: "));
+}
+
+#[test]
+fn a_part_s_own_limits_win_and_no_library_path_is_lost() {
+    let parts = subjobs(
+        "&(executable=/a)(max_time=10)(max_memory=512)(library_path=/a)\
+         (+(&(max_time=120)(max_memory=64)(environment=(LD_LIBRARY_PATH /b)))(&(count=2)))",
+    );
+    let said = |at: usize| {
+        json!([parts[at]["walltime"], parts[at]["memory"], parts[at]["env"]["LD_LIBRARY_PATH"]])
+    };
+    assert_eq!(
+        [said(0), said(1)],
+        [json!(["2h", "64MiB", "/b:/a"]), json!(["10m", "512MiB", "/a"])]
+    );
 }
 
 #[test]
