@@ -332,8 +332,26 @@ fn pack(
     options: &[Vec<(usize, Span)>],
     holds: impl Fn(usize, u64, bool) -> bool,
 ) -> Option<Vec<usize>> {
-    let mut order: Vec<usize> = (0..options.len()).collect();
-    order.sort_by_key(|&part| (options[part].len().min(2), u32::MAX - job.parts[part].width));
+    let sorted = |many: usize| {
+        let mut order = Vec::from_iter(0..options.len());
+        order
+            .sort_by_key(|&part| (options[part].len().min(many), u32::MAX - job.parts[part].width));
+        order
+    };
+    // The widest go first or, if that leaves no room for others, those with the fewest sites.
+    let by_width = sorted(2);
+    pack_in_order(job, options, &by_width, &holds).or_else(|| {
+        let by_freedom = Some(sorted(usize::MAX)).filter(|order| *order != by_width)?;
+        pack_in_order(job, options, &by_freedom, &holds)
+    })
+}
+
+fn pack_in_order(
+    job: &Record,
+    options: &[Vec<(usize, Span)>],
+    order: &[usize],
+    holds: impl Fn(usize, u64, bool) -> bool,
+) -> Option<Vec<usize>> {
     let sites = options.iter().flatten().map(|&(site, _)| site + 1).max()?;
     let (mut given, mut picks) = (vec![0u64; sites], vec![0; options.len()]);
     // For each part picked so far, the options still to try, best last.

@@ -22,6 +22,8 @@ pub struct Job {
     pub least_loaded: bool,
     /// They start together, and are known by their index here.
     pub parts: Vec<Part>,
+    /// Of members that the caller places along with these. They count against limits.
+    pub further_cores: u32,
 }
 
 impl Job {
@@ -37,6 +39,7 @@ impl Job {
             limit,
             least_loaded: false,
             parts,
+            further_cores: 0,
         }
     }
 

@@ -39,7 +39,7 @@ impl Class {
             kind: (traits.into_iter().fold(0, mix) >> 48) as u16,
             user: shape.user,
             account: record.account,
-            cores: shape.cores,
+            cores: record.charged,
             width: widest.width,
             sites: widest.choices.sites,
             reach: record.reach(),

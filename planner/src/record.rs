@@ -25,6 +25,8 @@ pub struct Record {
     pub shape: Shape,
     pub group: Option<usize>,
     pub account: Account,
+    /// The cores that count against the account's limits.
+    pub charged: u32,
     pub policy: Policy,
     pub priority: i32,
     pub least_loaded: bool,

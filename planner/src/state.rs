@@ -112,6 +112,7 @@ impl State {
             shape: Shape { user, cores, limit, submitted: job.submitted },
             group: job.groups.first().map(|group| self.groups.index(group)),
             account: self.ledger.account(index, queue, job),
+            charged: cores.saturating_add(job.further_cores),
             policy: all[index].policy.unwrap_or(self.config.policy),
             priority,
             least_loaded: job.least_loaded,
@@ -155,7 +156,7 @@ impl State {
     pub fn place(&mut self, job: JobIndex, at: &[Option<(SiteIndex, Moment)>], expected: Moment) {
         let record = &mut self.jobs[job];
         (record.booking, record.planned) = (None, None);
-        self.ledger.count_running(record.account, record.shape.cores, 1);
+        self.ledger.count_running(record.account, record.charged, 1);
         let (shape, mut latest) = (record.shape, Moment::from_micros(i64::MIN));
         for (part, (it, at)) in record.parts.iter_mut().zip(at).enumerate() {
             it.phase = at.map_or(Phase::Over, |(site, _)| Phase::Queued(site));
@@ -250,7 +251,7 @@ impl State {
             let took = started.map(|started| (now - (started + hold.delay)).secs_f64());
             let run = took.map(|secs| seconds(secs * self.sites[site].speed()));
             self.predictor.ended(&record.shape, &record.evidence, run);
-            self.ledger.count_running(record.account, record.shape.cores, -1);
+            self.ledger.count_running(record.account, record.charged, -1);
         }
         is_over
     }
@@ -260,7 +261,7 @@ impl State {
         self.set_assembling(job, false);
         self.set_movable(job, None);
         let record = &mut self.jobs[job];
-        self.ledger.count_running(record.account, record.shape.cores, -1);
+        self.ledger.count_running(record.account, record.charged, -1);
         let evidence = std::mem::take(&mut record.evidence);
         if !evidence.is_empty() {
             self.predictor.ended(&record.shape, &evidence, None);

@@ -52,7 +52,9 @@ impl Planned {
             |members: &[String]| members.iter().any(|it| names_user(it, &job.owner, &job.groups));
         let groups = self.groups.iter().filter(|(_, members)| has_owner(members));
         let routed = self.jobs.get(&job.ticket).and_then(|tracked| tracked.queue.clone());
+        let planned = parts.iter().fold(0, |sum: u32, part| sum.saturating_add(part.width));
         Job {
+            further_cores: case.cores().saturating_sub(planned),
             groups: groups.map(|(name, _)| name).chain(&job.groups).cloned().collect(),
             queue: routed.or_else(|| description.grid_queue.clone()),
             least_loaded: description.least_loaded,

@@ -7,7 +7,7 @@ use super::pass::Pass;
 use crate::Policy;
 use crate::board::When;
 use crate::index::JobIndex;
-use crate::line::Line;
+use crate::line::{Entry, Line, Skim};
 use crate::record::{Record, Slot};
 use crate::site::Site;
 
@@ -69,19 +69,29 @@ pub fn queue_at_busy_sites(pass: &mut Pass, lines: &[(Policy, &Line)]) {
     for (_, line) in lines {
         pass.state.ledger.next_round();
         let (mut walk, mut looked_at) = (line.walk(), 0);
+        // Users who have filled the queues of these sites. Their other jobs hide nobody.
+        let mut sated = vec![];
         while !open.is_empty()
             && looked_at < LOOK_AHEAD
             && !pass.is_spent()
-            && let Some(job) = pass.next_eligible(&mut walk, open)
+            && let Some(Entry { job, class }) = walk.next_wanted(|it| {
+                pass.is_eligible(it, open) && !sated.contains(&(it.user, it.reach))
+            })
         {
+            if !pass.is_waiting(job) {
+                continue;
+            }
             looked_at += 1;
             pass.spend(pass.state.jobs[job].effort());
             let (sites, record) = (&pass.state.sites, &pass.state.jobs[job]);
-            let allowed = |it: usize| {
-                !pass.closed.contains(&it)
-                    && (sites[it].takes_queueing(now) || !sites[it].is_contested())
+            let takes = |it: usize| {
+                sites[it].takes_queueing_from(Some(class.user), now) || !sites[it].is_contested()
             };
+            let allowed = |it: usize| !pass.closed.contains(&it) && takes(it);
             let Some(slot) = pass.board.seek_among(sites, record, When::Soonest, allowed) else {
+                if !record.choices().any(|it| takes(it.site)) {
+                    sated.push((class.user, class.reach));
+                }
                 continue;
             };
             let (busy, ours): (Vec<_>, Vec<_>) =

@@ -237,7 +237,7 @@ impl<'a> Pass<'a> {
                 && (record.parts.len() == 1 || site.can_assemble(cores))
         };
         let is_limited = record.is_waiting()
-            && self.state.ledger.obstacle(record.account, record.shape.cores).is_some();
+            && self.state.ledger.obstacle(record.account, record.charged).is_some();
         !is_limited && slot.seats.iter().all(|seat| site_allows(seat.site))
     }
 }

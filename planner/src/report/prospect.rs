@@ -99,7 +99,7 @@ pub fn forecast(
     index: Option<JobIndex>,
 ) -> Option<Forecast> {
     let (prospect, now) = (prospect(state, lines, job, index)?, state.base.now);
-    let is_limited = state.ledger.obstacle(job.account, job.shape.cores).is_some();
+    let is_limited = state.ledger.obstacle(job.account, job.charged).is_some();
     if index.is_none() && prospect.alone + prospect.ahead == Span::ZERO && !is_limited {
         return Some(Forecast::at(now));
     }
@@ -138,7 +138,7 @@ pub fn reason(state: &State, lines: &Lines, job: &Record) -> Reason {
     if !job.is_waiting() {
         return if job.has_started() { Reason::Started } else { Reason::InSiteQueue };
     }
-    if let Some(holder) = state.ledger.obstacle(job.account, job.shape.cores) {
+    if let Some(holder) = state.ledger.obstacle(job.account, job.charged) {
         return if holder == "user" { Reason::UserLimit } else { Reason::GroupLimit };
     }
     let Some(slot) = state.base.seek(&state.sites, job, When::Soonest) else {

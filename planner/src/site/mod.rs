@@ -18,7 +18,7 @@ pub use sites::{FEW, Sites};
 pub use survey::Basis;
 use survey::{Outlook, Sight};
 
-use crate::index::JobIndex;
+use crate::index::{JobIndex, UserIndex};
 use crate::learn::Shape;
 use crate::profile::Profile;
 use crate::{Load, Reserved, View, seconds};
@@ -152,9 +152,16 @@ impl Site {
         self.outlook.sight != Sight::Alone || !self.outlook.stuck.is_empty()
     }
 
-    /// Whether jobs go to wait in its own queue.
+    /// Whether anybody's jobs go to wait in its own queue.
     pub fn takes_queueing(&self, now: Moment) -> bool {
-        self.is_contested() && self.queued < self.size().into() && self.is_open(now)
+        self.takes_queueing_from(None, now)
+    }
+
+    /// Parts that lack something else than cores fill the queue only for their own user.
+    pub fn takes_queueing_from(&self, user: Option<UserIndex>, now: Moment) -> bool {
+        let others = self.outlook.lacking.iter().filter(|(whose, _)| Some(**whose) != user);
+        let queued = self.queued.saturating_sub(others.map(|(_, cores)| cores).sum());
+        self.is_contested() && queued < self.size().into() && self.is_open(now)
     }
 
     /// The widest part that could start, if it is open. An idle site of unknown size may take any.

@@ -1,8 +1,11 @@
 //! Works out a site's free cores over time, from its view and our own parts there.
 
+use std::collections::BTreeMap;
+
 use downbeat_schemas::{Moment, Span};
 
 use super::{Hold, PROMPT, Site};
+use crate::index::UserIndex;
 use crate::learn::Predictor;
 use crate::profile::Profile;
 use crate::{Load, LocalJob, seconds};
@@ -45,6 +48,8 @@ pub struct Outlook {
     pub backlog: f64,
     /// The oldest of our parts that have not started promptly.
     pub stuck: Vec<LocalJob>,
+    /// By user, the cores of those that were stuck though cores were free, as for GPUs or memory.
+    pub lacking: BTreeMap<UserIndex, u64>,
     /// The basis of the last survey, and until when it stands.
     valid: Option<(Basis, Moment)>,
 }
@@ -91,12 +96,23 @@ impl Site {
         queued.retain(|job| job.since + PROMPT <= now);
         queued.truncate(16);
         self.outlook.stuck = queued;
+        self.outlook.lacking = self.lacking(now);
 
         let next = |hold: &Hold| if predicts { hold.review } else { hold.end_by_limit(now) };
         let turns_stale = Some(self.view.taken + STALE).filter(|at| *at > now);
         let changes = self.holds.iter().map(next).chain(self.profile.changes_after(now).next());
         let until = changes.chain(turns_stuck).chain(turns_stale).min();
         self.outlook.valid = Some((basis, until.unwrap_or(now + STALE)));
+    }
+
+    fn lacking(&self, now: Moment) -> BTreeMap<UserIndex, u64> {
+        let mut lacking = BTreeMap::new();
+        for hold in self.queued_holds().filter(|_| self.outlook.sight != Sight::Blind) {
+            if hold.implied == Span::ZERO && hold.placed + PROMPT <= now {
+                *lacking.entry(hold.shape.user).or_default() += u64::from(hold.width);
+            }
+        }
+        lacking
     }
 
     /// Until then the last survey stands, and the free cores stay as they are.

@@ -165,3 +165,24 @@ fn a_flood_for_one_site_hides_no_job_for_another() {
         assert_eq!(placed(&mut planner, 1), ["3000@b"], "{policy}");
     }
 }
+
+#[test]
+fn a_wide_part_leaves_room_for_those_that_have_fewer_sites() {
+    let mut planner = planner(Policy::Plan, &["a", "b", "c"].map(|name| (name, idle(64))));
+    let mut coupled = job("ada", 0, &[8; 14], BOTH);
+    coupled.parts.extend(job("ada", 0, &[32], &["a", "b", "c"]).parts);
+    planner.submit(0, &coupled).unwrap();
+    assert!(placed(&mut planner, 0)[0].ends_with("+c"));
+}
+
+#[test]
+fn jobs_that_queue_beside_idle_cores_keep_no_other_user_out() {
+    let mut planner = planner(Policy::Plan, &[("a", idle(8))]);
+    for key in 0..200 {
+        planner.submit(key, &job("ada", 0, &[1], &["a"])).unwrap();
+    }
+    assert_eq!(placed(&mut planner, 0).len(), 8);
+    assert_eq!(placed(&mut planner, 10), [""; 0]);
+    planner.submit(200, &job("bob", 20, &[1], &["a"])).unwrap();
+    assert_eq!(placed(&mut planner, 20), ["200@a"]);
+}

@@ -80,3 +80,17 @@ fn the_manuals_configuration_is_one_that_a_broker_takes() {
     assert_eq!(config.planning.queues.len(), 3);
     config.planning.check().unwrap();
 }
+
+#[test]
+fn optional_subjobs_count_against_a_limit_of_cores() {
+    let mut grid = Grid::of([Site::fork("north", 8)]);
+    grid.add_tables(BROKER, "[[planning.queues]]\nname = 'all'\nper_user = { cores = 6 }");
+    let gate = grid.gate();
+    let job = json!({"command": gate.wait(), "subjobs": [{}, {"count": 3, "barrier": "optional"}]});
+    let first = grid.user.submit(job.clone());
+    first.reaches(JobState::Running);
+    let second = grid.user.submit(job);
+    assert_says(second.status().reason.unwrap(), "at the queue's limit");
+    gate.open();
+    second.succeeds();
+}
