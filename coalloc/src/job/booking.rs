@@ -194,7 +194,11 @@ impl Job {
             }
             (Phase::Booking, _) => self.give_up_booking(Verdict::failed(reason), step),
             (Phase::Gathering, Outcome::Succeeded) if self.is_reservation_made() => {
-                self.stop(Verdict::done(None), step)
+                let is_early =
+                    self.booking.as_ref().is_some_and(|it| step.now + TAIL < it.window.end);
+                let early =
+                    format!("its reservation at {site} ended early: that site's clock is ahead");
+                self.stop(if is_early { Verdict::failed(early) } else { Verdict::done(None) }, step)
             }
             (Phase::Gathering, Outcome::HoldLapsed) => self.wait_again(Some(reason), step),
             (Phase::Gathering, _) if self.is_reservation_made() => {

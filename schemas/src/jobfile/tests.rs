@@ -203,8 +203,8 @@ fn coallocation_fields_are_read_and_inherited() {
     assert_eq!((free.ports[0].as_str(), pinned.ports.len()), ("data", 0));
     assert_eq!((pinned.arch.as_deref(), pinned.min_speed), (Some("arm64"), "1.1".parse().ok()));
     assert_eq!(pinned.container.as_deref(), Some("a.sif"));
-    assert_eq!(at(&all, 1, "north").batch_reservation.unwrap(), "me#1");
-    assert_eq!(at(&all, 1, "south").batch_reservation.unwrap(), "course");
+    assert_eq!(at(&all, 0, "north").batch_reservation.unwrap(), "me#1");
+    assert_eq!(at(&all, 1, "north").batch_reservation.unwrap(), "course");
     assert_eq!(job(&to_json(&all).unwrap()), all);
 }
 

@@ -179,6 +179,8 @@ impl Case<'_> {
             lost_its_agent || (says(&[WEST]) && struck(&[BatchLies, BatchForgets]))
         } else if says(&["PBS gives no exit status"]) {
             struck(&[BatchLies])
+        } else if says(&["clock is ahead"]) {
+            struck(&[ClockJump])
         } else if says(&["the agent was killed"]) {
             struck(&[Kill(Keeper), Kill(KeeperAndAgent)])
         } else {

@@ -115,6 +115,17 @@ fn a_job_that_only_reserves_never_runs() {
 }
 
 #[test]
+fn a_reservation_is_done_only_if_it_has_lasted() {
+    for (minutes, state) in [(1, JobState::Failed), (15, JobState::Done)] {
+        let mut scene = booked(Reserve::Only);
+        scene.wait(minutes * 60_000);
+        scene.report_as(0, 3, ended(Outcome::Succeeded));
+        scene.report_as(1, 4, ended(Outcome::Stopped));
+        assert_eq!(scene.job.state(), state);
+    }
+}
+
+#[test]
 fn a_site_that_refuses_a_window_is_passed_over_if_there_is_another() {
     let mut scene = Scene::described(1, |job| job.reserve = Reserve::Only);
     let choice = Choice { approach: Approach::Book, ..Choice::new(site(0), 2, true) };
