@@ -1,12 +1,12 @@
 #![allow(clippy::unwrap_used)]
 
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::{fs, io};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -18,6 +18,7 @@ use proptest::prelude::*;
 use tempfile::{TempDir, tempdir};
 
 use super::*;
+use crate::medium::{Item, Medium};
 use crate::piece::FULL;
 
 fn shelf(quota: Size) -> (TempDir, Shelves, Shelf) {
@@ -222,6 +223,55 @@ async fn room_is_made_from_what_nothing_pins() {
     assert!(shelves.of(&"/CN=Other".parse().unwrap()).read(digests[0]).await.is_err());
     shelf.release("job".into()).await.unwrap();
     shelf.put(d).await.unwrap();
+}
+
+/// A disk that can be away, as a bucket can.
+#[derive(Default)]
+struct Remote(AtomicBool);
+
+impl Medium for Remote {
+    fn read(&self, file: &Path) -> io::Result<Bytes> {
+        match self.0.load(Ordering::Relaxed) {
+            true => Err(io::ErrorKind::ResourceBusy.into()),
+            false => fs::read(file).map(Bytes::from),
+        }
+    }
+
+    fn write(&self, file: &Path, bytes: Bytes, _: &Path, _: bool) -> io::Result<()> {
+        fs::write(file, bytes)
+    }
+
+    fn touch(&self, file: &Path) -> io::Result<bool> {
+        Ok(file.exists())
+    }
+
+    fn remove(&self, file: &Path) -> io::Result<()> {
+        fs::remove_file(file)
+    }
+
+    fn list(&self, _: &Path) -> io::Result<Vec<Item>> {
+        Ok(vec![])
+    }
+
+    fn create(&self, directory: &Path) -> io::Result<()> {
+        fs::create_dir_all(directory)
+    }
+}
+
+#[tokio::test]
+async fn a_file_store_that_is_away_is_asked_again() {
+    let (root, remote) = (tempdir().unwrap(), Arc::new(Remote::default()));
+    let rules = ShelfRules { quota: Size::from_kib(99), keep: Span::ZERO, is_durable: false };
+    let store = FileStore { medium: remote.clone(), root: root.path().into() };
+    let shelf = Shelves::within(store, rules).of(&"/CN=Owner".parse().unwrap());
+    let digest = Piece::of("input").digest();
+    shelf.put(Piece::of("input")).await.unwrap();
+    shelf.pin("job".into(), vec![digest], None).await.unwrap();
+    remote.0.store(true, Ordering::Relaxed);
+    assert!(matches!(shelf.read(digest).await, Err(FileError::Retry(_))));
+    assert!(matches!(shelf.read_pinned("job".into(), digest).await, Err(FileError::Retry(_))));
+    remote.0.store(false, Ordering::Relaxed);
+    assert_eq!(shelf.read_pinned("job".into(), digest).await.unwrap(), "input");
 }
 
 #[test]

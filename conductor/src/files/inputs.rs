@@ -35,7 +35,8 @@ impl Conductor {
                     "it was never sent here, has expired, or did not fit the quota of {}",
                     shelf.quota()
                 )),
-                error => unfit(error.to_string()),
+                FileError::Refused(why) => unfit(why),
+                passing => passing.into(),
             })?;
             pieces.extend(tree.manifest.iter().copied().chain(manifest.digests()));
         }
@@ -44,7 +45,12 @@ impl Conductor {
         }
         let shelf = self.settings.depot.inputs.of(owner);
         let pinned = shelf.pin(mandate.job.to_string(), pieces, None).await;
-        pinned.map_err(|why| ApiError::Invalid(format!("the inputs are not all here: {why}")))
+        pinned.map_err(|error| match error {
+            FileError::Missing(why) => {
+                ApiError::Invalid(format!("the inputs are not all here: {why}"))
+            }
+            other => other.into(),
+        })
     }
 
     async fn release_inputs(&self, shelf: &Shelf) -> FileResult<()> {

@@ -62,7 +62,7 @@ impl Bucket {
     fn wait<T>(&self, call: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
         self.runtime.block_on(call).map_err(|error| match error {
             object_store::Error::NotFound { .. } => io::Error::new(ErrorKind::NotFound, error),
-            error => io::Error::other(error),
+            error => io::Error::new(ErrorKind::ResourceBusy, error),
         })
     }
 
@@ -77,7 +77,11 @@ fn key(path: &Path) -> Key {
 
 impl Medium for Bucket {
     fn read(&self, file: &Path) -> io::Result<Bytes> {
-        self.wait(async { self.s3.get(&key(file)).await?.bytes().await })
+        let read = self.wait(async { self.s3.get(&key(file)).await?.bytes().await });
+        if read.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            lock(&self.uses).remove(file);
+        }
+        read
     }
 
     fn write(&self, file: &Path, bytes: Bytes, _: &Path, _: bool) -> io::Result<()> {
@@ -96,7 +100,10 @@ impl Medium for Bucket {
 
     fn remove(&self, file: &Path) -> io::Result<()> {
         lock(&self.uses).remove(file);
-        self.wait(self.s3.delete(&key(file)))
+        let removed = self.wait(self.s3.delete(&key(file)));
+        // A `touch` may have found it meanwhile.
+        lock(&self.uses).remove(file);
+        removed
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<Item>> {

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use downbeat_schemas::Size;
 
-use super::{Item, Medium};
+use super::{Item, Medium, may_pass};
 use crate::piece::FULL;
 use crate::{Ceiling, read_piece};
 
@@ -36,7 +36,10 @@ impl Medium for Disk {
     }
 
     fn touch(&self, file: &Path) -> io::Result<bool> {
-        Ok(File::open(file).and_then(|it| it.set_modified(SystemTime::now())).is_ok())
+        match File::open(file) {
+            Err(error) if may_pass(&error) => Err(error),
+            opened => Ok(opened.and_then(|it| it.set_modified(SystemTime::now())).is_ok()),
+        }
     }
 
     fn remove(&self, file: &Path) -> io::Result<()> {

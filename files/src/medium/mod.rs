@@ -13,6 +13,7 @@ use std::time::SystemTime;
 pub use bucket::BucketConfig;
 use bytes::Bytes;
 use downbeat_schemas::Size;
+use nix::errno::Errno;
 
 use crate::{Ceiling, FileError, FileResult, blocking};
 
@@ -42,6 +43,13 @@ pub(crate) trait Medium: Send + Sync {
     fn settle(&self, _directory: &Path) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// The medium is away, or this process is short of descriptors. It says nothing about the file.
+pub(crate) fn may_pass(error: &io::Error) -> bool {
+    let errno = error.raw_os_error().map(Errno::from_raw);
+    matches!(error.kind(), ErrorKind::ResourceBusy | ErrorKind::StaleNetworkFileHandle)
+        || matches!(errno, Some(Errno::EMFILE | Errno::ENFILE))
 }
 
 pub(crate) struct Item {

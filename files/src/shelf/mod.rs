@@ -14,7 +14,7 @@ use downbeat_schemas::files::Digest;
 use downbeat_schemas::{Size, Span, Subject};
 pub use sweep::sweep_times;
 
-use crate::medium::Medium;
+use crate::medium::{Medium, may_pass};
 use crate::threads::lock;
 use crate::{FileError, FileResult, FileStore, Piece, Sink, Source, blocking};
 
@@ -160,8 +160,7 @@ impl Inner {
 
     /// Marks a piece as used, if it is there.
     fn touch(&self, digest: &Digest) -> FileResult<bool> {
-        let is_there = self.medium.touch(&self.piece(digest));
-        is_there.map_err(|error| FileError::Retry(format!("cannot reach the file store: {error}")))
+        self.medium.touch(&self.piece(digest)).map_err(self.failed())
     }
 
     fn lacking(&self, digests: &[Digest]) -> FileResult<Vec<Digest>> {
@@ -170,7 +169,10 @@ impl Inner {
     }
 
     fn failed(&self) -> impl FnOnce(io::Error) -> FileError {
-        FileError::cannot("keep files in", &self.directory)
+        |error| match may_pass(&error) {
+            true => FileError::Retry(format!("cannot reach the file store: {error}")),
+            false => FileError::cannot("keep files in", &self.directory)(error),
+        }
     }
 
     fn create(&self) -> io::Result<()> {

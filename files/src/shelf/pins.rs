@@ -1,9 +1,10 @@
 //! A pin holds pieces on their shelf, and says which of them belong to one job.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use downbeat_schemas::Moment;
@@ -11,6 +12,7 @@ use downbeat_schemas::files::Digest;
 use serde::{Deserialize, Serialize};
 
 use super::{Inner, PIECES, PINS, Shelf};
+use crate::medium::Item;
 use crate::threads::lock;
 use crate::{FileError, FileResult};
 
@@ -23,6 +25,9 @@ pub(super) struct Pin {
     pub until: Option<Moment>,
     pub made: Moment,
 }
+
+/// By name, with the size and time that each one's file had.
+pub(super) type Pins = HashMap<String, (Option<(u64, SystemTime)>, Pin)>;
 
 impl Shelf {
     /// Adds to the pin called `name`. When it returns, all those pieces are on disk.
@@ -64,11 +69,9 @@ impl Shelf {
     /// The pins that wait to be released, and when each was made.
     pub async fn open_pins(&self) -> FileResult<Vec<(String, Moment)>> {
         self.on_disk(|shelf| {
-            let open = shelf.pins().map_err(shelf.failed())?.into_iter();
-            Ok(open
-                .filter(|(_, pin)| pin.until.is_none())
-                .map(|(name, pin)| (name, pin.made))
-                .collect())
+            let pins = shelf.pins(Pins::new()).map_err(shelf.failed())?.into_iter();
+            let open = pins.filter(|(_, (_, pin))| pin.until.is_none());
+            Ok(open.map(|(name, (_, pin))| (name, pin.made)).collect())
         })
         .await
     }
@@ -100,11 +103,17 @@ impl Inner {
         lock(&self.pinned).remove(name);
     }
 
-    pub(super) fn pins(&self) -> io::Result<Vec<(String, Pin)>> {
-        let names = self.medium.list(&self.directory.join(PINS))?.into_iter().map(|it| it.name);
-        names
-            .filter_map(|name| Some(self.read_pin(&name).transpose()?.map(|pin| (name, pin))))
-            .collect()
+    /// Those of `known` that have not changed are not read again.
+    pub(super) fn pins(&self, mut known: Pins) -> io::Result<Pins> {
+        let mut pins = Pins::new();
+        for Item { name, file } in self.medium.list(&self.directory.join(PINS))? {
+            let pin = match known.remove(&name) {
+                Some((seen, pin)) if seen == file => Some(pin),
+                _ => self.read_pin(&name)?,
+            };
+            pins.extend(pin.map(|pin| (name, (file, pin))));
+        }
+        Ok(pins)
     }
 
     fn holds(&self, name: String, digest: &Digest) -> io::Result<bool> {

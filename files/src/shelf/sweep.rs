@@ -8,6 +8,7 @@ use downbeat_schemas::files::Digest;
 use downbeat_schemas::{Moment, Span};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
+use super::pins::Pins;
 use super::{Inner, PIECES, Shelf};
 use crate::medium::Item;
 use crate::threads::lock;
@@ -30,8 +31,10 @@ impl Shelf {
 
     pub async fn sweep(&self) -> FileResult<()> {
         self.on_disk(|shelf| {
+            // In a bucket this takes long, and no job of the owner's ends while the lock is held.
+            let pins = shelf.pins(Pins::new()).map_err(shelf.failed())?;
             let mut used = lock(&shelf.used);
-            *used = Some(shelf.sweep(shelf.rules.quota.bytes()).map_err(shelf.failed())?);
+            *used = Some(shelf.sweep(shelf.rules.quota.bytes(), pins).map_err(shelf.failed())?);
             Ok(())
         })
         .await
@@ -42,7 +45,9 @@ impl Inner {
     /// Counts `bytes` against the quota.
     pub(super) fn make_room(&self, bytes: u64) -> FileResult<()> {
         let (mut counted, quota, bytes) = (lock(&self.used), self.rules.quota, bytes.max(BLOCK));
-        let sweep = |goal| self.create().and_then(|()| self.sweep(goal)).map_err(self.failed());
+        let sweep = |goal| {
+            self.create().and_then(|()| self.sweep(goal, Pins::new())).map_err(self.failed())
+        };
         let mut used = counted.map_or_else(|| sweep(quota.bytes()), Ok)?;
         let ceiling = self.medium.ceiling(&self.directory, quota, used);
         let fits = |used: &u64| used + bytes <= ceiling.bytes();
@@ -68,9 +73,9 @@ impl Inner {
     }
 
     /// Leaves at most `goal` bytes, as far as the pins allow, and says how many are left.
-    fn sweep(&self, goal: u64) -> io::Result<u64> {
+    fn sweep(&self, goal: u64, known: Pins) -> io::Result<u64> {
         let mut pinned = HashSet::new();
-        for (name, pin) in self.pins()? {
+        for (name, (_, pin)) in self.pins(known)? {
             match pin.until {
                 Some(until) if until < Moment::now() => self.remove_pin(&name),
                 _ => pinned.extend(pin.pieces),
