@@ -12,6 +12,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, PgPool};
 use tracing::subscriber::{NoSubscriber, with_default};
 
 use crate::error::Failure;
+use crate::sql::query;
 use crate::{StoreError, sqlite};
 
 const READERS: u32 = 4;
@@ -113,6 +114,13 @@ impl Database {
     }
 }
 
+pub(crate) async fn in_time<T, E: From<Failure>>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    tokio::time::timeout(limit, work).await.map_err(|late| Failure::Io(late.into()))?
+}
+
 fn is_local(options: &PgConnectOptions) -> bool {
     let host = options.get_host().trim_matches(['[', ']']);
     options.get_socket().is_some()
@@ -128,6 +136,25 @@ impl Connection {
             Self::Sqlite(it) => it.script(text).await,
             Self::Postgres(it) => {
                 Ok(sqlx::raw_sql(AssertSqlSafe(text)).execute(it).await.map(drop)?)
+            }
+        }
+    }
+
+    /// How long one step of a commit may take. A connection can be lost without a sign.
+    pub fn patience(&self) -> Duration {
+        match self {
+            Self::Sqlite(_) => Duration::MAX,
+            Self::Postgres(_) => Duration::from_secs(60),
+        }
+    }
+
+    /// If the connection is lost without a sign, the server frees its locks.
+    pub async fn begin(&mut self) -> Result<(), Failure> {
+        match self {
+            Self::Sqlite(_) => query("BEGIN IMMEDIATE").execute(self).await.map(drop),
+            Self::Postgres(_) => {
+                let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '30s'";
+                self.script(begin.into()).await
             }
         }
     }

@@ -7,9 +7,9 @@
 use std::time::Duration;
 
 use downbeat_schemas::Ticket;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use crate::database::Connection;
+use crate::database::{Connection, in_time};
 use crate::error::Failure;
 use crate::sql::query;
 use crate::{Database, Store, StoreError};
@@ -60,12 +60,12 @@ impl Election {
              WHERE run = $1 OR ends < clock_timestamp()",
         );
         let claim = claim.bind(run.as_str()).bind(address).bind(setup).bind(TERM.as_secs_f64());
-        let outcome = if in_time(claim.execute(&mut connection)).await? > 0 {
+        let outcome = if in_time(TERM, claim.execute(&mut connection)).await? > 0 {
             Outcome::Won(Store::seize(&self.database, run.clone()).await?)
         } else {
             let holder = query("SELECT run, address, setup FROM lease").rows_on(&mut connection);
             let (run, address, setup): (String, String, String) =
-                in_time(holder).await?.pop().unwrap_or_default();
+                in_time(TERM, holder).await?.pop().unwrap_or_default();
             let run = run.parse().map_err(|_| StoreError::Corrupt("the lease".into()))?;
             Outcome::LostTo(Candidate { run, address, setup })
         };
@@ -93,7 +93,7 @@ impl Election {
             "UPDATE lease SET ends = clock_timestamp() + make_interval(secs => $2) WHERE run = $1",
         );
         let renewal = renewal.bind(self.candidate.run.as_str()).bind(TERM.as_secs_f64());
-        let is_ours = in_time(renewal.execute(&mut connection)).await? > 0;
+        let is_ours = in_time(TERM, renewal.execute(&mut connection)).await? > 0;
         self.connection = Some(connection);
         Ok(is_ours)
     }
@@ -105,10 +105,6 @@ impl Election {
             None => self.database.connect_up_to_date().await,
         }
     }
-}
-
-async fn in_time<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    timeout(TERM, work).await.map_err(std::io::Error::from)?
 }
 
 /// Ends the session of a writer that is within a commit, since a stopped one would keep its locks

@@ -28,8 +28,8 @@ use std::time::Duration;
 
 pub use change::{Change, JobRow, PartRow, TagRow};
 pub use copy::RESTORED;
-use database::Connection;
 pub use database::Database;
+use database::{Connection, in_time};
 use downbeat_schemas::link::Epoch;
 pub use error::StoreError;
 pub use jobs::StoredOutput;
@@ -67,18 +67,19 @@ impl Store {
             Some(connection) => connection,
             None => self.database.connect().await?,
         };
-        query(self.database.says("BEGIN IMMEDIATE", "BEGIN")).execute(&mut connection).await?;
+        let patience = connection.patience();
+        in_time(patience, connection.begin()).await?;
         // The epoch cannot be raised between this check and the commit.
         let check =
             self.database.says("SELECT epoch FROM store", "SELECT epoch FROM store FOR SHARE");
-        let epoch: Vec<(i64,)> = query(check).rows_on(&mut connection).await?;
+        let epoch: Vec<(i64,)> = in_time(patience, query(check).rows_on(&mut connection)).await?;
         if epoch != [(signed(self.epoch.number),)] {
             return Err(StoreError::Deposed);
         }
         for change in changes {
-            change.apply(&mut connection).await?;
+            in_time(patience, change.apply(&mut connection)).await?;
         }
-        connection.commit().await?;
+        in_time(patience, connection.commit()).await?;
         *writer = Some(connection);
         Ok(())
     }

@@ -1,8 +1,11 @@
 //! What servers rely on: formats, epochs and whole commits.
 
+use std::time::Duration;
+
 use downbeat_schemas::Moment;
 use downbeat_store::{Change, Database, JobRow, Record, Store, StoreError};
 use sqlx::{Connection, PgConnection};
+use tokio::time::timeout;
 
 use crate::databases::{Postgres, on_both};
 use crate::{note, notes};
@@ -79,4 +82,24 @@ async fn real_postgres_refuses_a_newer_format() {
     let refusal = open(&server.database(), "first-id").await.err();
     assert!(matches!(refusal, Some(StoreError::TooNew { found: 999, .. })), "{refusal:?}");
     store.commit(&[note("not deposed")]).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn real_postgres_that_does_not_answer_a_commit_is_given_up() {
+    let server = Postgres::new();
+    let store = open(&server.database(), "first-id").await.unwrap();
+    store.commit(&[note("before")]).await.unwrap();
+    let mut admin = PgConnection::connect(&server.url()).await.unwrap();
+    let stall = "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS
+                 'BEGIN PERFORM pg_sleep(600); RETURN NEW; END';
+                 CREATE TRIGGER stall BEFORE INSERT ON notes FOR EACH ROW
+                 WHEN (NEW.name = 'stalled') EXECUTE FUNCTION stall()";
+    sqlx::raw_sql(stall).execute(&mut admin).await.unwrap();
+    tokio::time::pause();
+    let stalled = timeout(Duration::from_secs(300), store.commit(&[note("stalled")])).await;
+    assert!(stalled.unwrap().unwrap_err().is_passing());
+    tokio::time::resume();
+    store.commit(&[note("after")]).await.unwrap();
+    assert_eq!(notes(&store).await, ["after", "before"]);
 }
