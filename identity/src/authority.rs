@@ -57,7 +57,10 @@ impl Authority {
 
     pub fn load(dir: &Path) -> Result<Self, CredentialError> {
         let own = Credential::load(&dir.join(OWN_FILE), &dir.join(OWN_FILE))?;
-        Ok(Self { own, revoked: X509::stack_from_pem(&files::read(&dir.join(REVOKED_FILE))?)? })
+        Ok(Self {
+            own,
+            revoked: X509::stack_from_pem(&files::read_register(&dir.join(REVOKED_FILE))?)?,
+        })
     }
 
     /// Publishes its certificate, its CRL, and a signing policy for the names that start like its

@@ -147,8 +147,8 @@ impl<Key: HasPublic> Draft<'_, Key> {
 }
 
 pub fn proxy_cert_info(limited: bool) -> Result<X509Extension, ErrorStack> {
-    let language = der::short_value(der::OID, if limited { LIMITED } else { INHERIT_ALL });
-    let info = der::short_value(der::SEQUENCE, &der::short_value(der::SEQUENCE, &language));
+    let language = der::encode(der::OID, if limited { LIMITED } else { INHERIT_ALL });
+    let info = der::encode(der::SEQUENCE, &der::encode(der::SEQUENCE, &language));
     let (oid, value) =
         (Asn1Object::from_str("proxyCertInfo")?, Asn1OctetString::new_from_bytes(&info)?);
     X509Extension::new_from_der(&oid, true, &value)

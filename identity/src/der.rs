@@ -85,9 +85,13 @@ pub fn extensions(certificate: &[u8]) -> Option<Vec<Extension<'_>>> {
     Reader(wrapped).sequence()?.extensions()
 }
 
-/// Encodes a value of fewer than 128 bytes.
-pub fn short_value(tag: u8, contents: &[u8]) -> Vec<u8> {
-    [&[tag, contents.len() as u8], contents].concat()
+pub fn encode(tag: u8, contents: &[u8]) -> Vec<u8> {
+    let digits = contents.len().to_be_bytes().into_iter().skip_while(|digit| *digit == 0);
+    let length = match (contents.len(), Vec::from_iter(digits)) {
+        (short @ ..0x80, _) => vec![short as u8],
+        (_, digits) => [vec![0x80 + digits.len() as u8], digits].concat(),
+    };
+    [&[tag], &length[..], contents].concat()
 }
 
 #[cfg(test)]
@@ -99,7 +103,7 @@ mod tests {
     #[test]
     fn an_indefinite_length_cannot_hide_the_extensions() {
         let fields = [&[INTEGER, 1, 7][..], &[EXTENSIONS, 0x80, SEQUENCE, 0, 0, 0]].concat();
-        assert!(extensions(&short_value(SEQUENCE, &short_value(SEQUENCE, &fields))).is_none());
+        assert!(extensions(&encode(SEQUENCE, &encode(SEQUENCE, &fields))).is_none());
     }
 
     proptest! {
@@ -108,10 +112,10 @@ mod tests {
         #[test]
         fn a_value_reads_back_and_no_part_of_it_does(
             tag: u8,
-            contents in prop::collection::vec(any::<u8>(), 0..128),
+            contents in prop::collection::vec(any::<u8>(), 0..400),
             cut: prop::sample::Index,
         ) {
-            let encoded = short_value(tag, &contents);
+            let encoded = encode(tag, &contents);
             prop_assert_eq!(Reader(&encoded).collect::<Vec<_>>(), [(tag, &contents[..])]);
             prop_assert_eq!(Reader(&encoded[..cut.index(encoded.len())]).next(), None);
         }

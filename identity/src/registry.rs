@@ -98,7 +98,7 @@ impl Registry {
             return Err(RegistryError::Missing(directory.into()));
         }
         let lock = lock(directory)?;
-        let issued = X509::stack_from_pem(&files::read(&directory.join(ISSUED_FILE))?)?;
+        let issued = X509::stack_from_pem(&files::read_register(&directory.join(ISSUED_FILE))?)?;
         Ok(Self {
             directory: directory.into(),
             authority: Authority::load(directory)?,

@@ -86,6 +86,12 @@ pub(crate) fn parent(subject: &Subject) -> String {
     components.iter().map(Component::to_text).collect()
 }
 
+/// Its common names, without a service such as `host/`.
+pub(crate) fn hosts_named_in(subject: &Subject) -> impl Iterator<Item = String> {
+    let common = components(subject.as_str()).into_iter().filter(|it| it.attribute == "CN");
+    common.filter_map(|it| String::from_utf8_lossy(&it.value).rsplit('/').next().map(Into::into))
+}
+
 /// With the attributes' names that a certificate's subject is read with. Jobs are kept under that.
 pub fn as_in_certificates(subject: Subject) -> Subject {
     spelling(subject.as_str(), true).parse().unwrap_or(subject)
@@ -245,6 +251,13 @@ mod tests {
             ("/O=Grid/CN=Ann", "/O=Grid/CN=Ann/CN=1", false),
         ] {
             assert_eq!(same_subject(&subject(one), &subject(other)), same, "{one} {other}");
+        }
+    }
+
+    #[test]
+    fn a_host_is_found_wherever_its_common_name_stands() {
+        for text in ["/O=Grid/CN=host/ce.test", "/O=Grid/CN=ce.test/emailAddress=ops@grid.test"] {
+            assert_eq!(Vec::from_iter(hosts_named_in(&subject(text))), ["ce.test"]);
         }
     }
 

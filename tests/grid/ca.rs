@@ -54,7 +54,12 @@ fn a_certificate_is_trusted_until_it_is_revoked_and_a_name_has_one_holder() {
     [person, renewed].iter().for_each(|it| assert_says(verify(it).unwrap_err(), "revoked"));
     verify(&host).unwrap();
     refused(&first, ["--user", "x"], "was revoked");
-    assert_eq!(user.downbeat(&["ca", "list", "--json"]).json().as_array().unwrap().len(), 3);
+    let listed = || user.downbeat(&["ca", "list", "--json"]).json().as_array().unwrap().len();
+    assert_eq!(listed(), 3);
+
+    let register = user.home.join("ca/issued.pem");
+    fs::write(&register, fs::read(&register).unwrap().repeat(600)).unwrap();
+    assert_eq!(listed(), 1800, "a register of over 1 MiB");
 }
 
 #[test]

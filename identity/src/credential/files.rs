@@ -24,6 +24,11 @@ pub fn read(path: &Path) -> Result<Vec<u8>, CredentialError> {
     File::open(path).and_then(|file| read_at_most(file, MAX_BYTES)).map_err(unreadable(path))
 }
 
+/// For a CA's own lists of certificates, which only grow.
+pub fn read_register(path: &Path) -> Result<Vec<u8>, CredentialError> {
+    std::fs::read(path).map_err(unreadable(path))
+}
+
 /// Reads a file that must be this user's alone. Anybody can plant one in `/tmp`, a pipe too.
 pub fn read_private(path: &Path) -> Result<Vec<u8>, CredentialError> {
     let opened = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path);

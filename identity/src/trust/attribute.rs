@@ -161,13 +161,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::der::{SEQUENCE, short_value};
+    use crate::der::{SEQUENCE, encode};
 
     #[test]
     fn targets_are_found_as_rfc_3281_nests_them() {
-        let target = |tag, name: &[u8]| short_value(FIRST_CHOICE, &short_value(tag, name));
+        let target = |tag, name: &[u8]| encode(FIRST_CHOICE, &encode(tag, name));
         let targets = [target(URI, b"a.org"), target(DNS_NAME, b"b.org")].concat();
-        let value = short_value(SEQUENCE, &short_value(SEQUENCE, &targets));
+        let value = encode(SEQUENCE, &encode(SEQUENCE, &targets));
         assert_eq!(names(Reader(&value), MAX_NESTING), ["a.org", "b.org"]);
     }
 
@@ -176,7 +176,7 @@ mod tests {
 
         #[test]
         fn noise_grants_nothing(bytes in prop::collection::vec(any::<u8>(), 0..120)) {
-            let value = short_value(SEQUENCE, &bytes);
+            let value = encode(SEQUENCE, &bytes);
             prop_assert!(fqans(Reader(&value)).is_none() && time(&mut Reader(&value)).is_none());
             prop_assert!(certificates(Reader(&value)).is_none_or(|found| found.is_empty()));
         }

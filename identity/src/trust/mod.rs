@@ -28,6 +28,7 @@ use voms::Voms;
 use crate::certificate::check_length;
 use crate::credential::{globus_directory, path_variable};
 use crate::jws::Signer;
+use crate::subject::hosts_named_in;
 use crate::watched::is_changing;
 use crate::{Attester, ListError, Rejection, Scopes, host};
 
@@ -94,9 +95,8 @@ impl Trust {
 
     /// Without this, VOMS attributes are passed over. `server` is our own subject.
     pub fn with_voms(self, vomsdir: &Path, server: &Subject) -> Self {
-        let common_name = server.as_str().rsplit(['=', '/']).next().map(Into::into);
         let machine = nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok());
-        let hosts = common_name.into_iter().chain(machine).collect();
+        let hosts = hosts_named_in(server).chain(machine).collect();
         Self { voms: Some(Voms { directory: vomsdir.into(), hosts }), ..self }
     }
 
