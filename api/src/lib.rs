@@ -36,10 +36,10 @@ pub use protocol::{Stamped, check_protocol};
 pub use reload::{ConfigFile, Reloadable, Reloaded, locate};
 pub use secrets::without_passwords;
 pub use server::{
-    AgentListener, Bay, Dialler, FerryHost, Guest, HostCredential, Hosts, HttpSettings, Identity,
-    Invitation, LinkHost, Pages, Parking, Planner, PortalLink, Rates, Recheck, Server, SideDoor,
-    TunnelHost, Unencrypted, Visit, descriptor_limit, monitor_standby, require_scope,
-    serve_monitor, upload_stream,
+    ADMIT_EVERY, AgentListener, Bay, Dialler, FerryHost, Guest, HostCredential, Hosts,
+    HttpSettings, Identity, Invitation, LinkHost, Pages, Parking, Planner, PortalLink, Rates,
+    Recheck, Server, SideDoor, TunnelHost, Unencrypted, Visit, descriptor_limit, monitor_standby,
+    require_scope, serve_monitor, upload_stream,
 };
 pub use sounding::{Sounding, sound};
 pub use tokens::{

@@ -2,7 +2,7 @@
 
 use downbeat_api::ApiError;
 use downbeat_api::admin::AdminApi;
-use downbeat_identity::Peer;
+use downbeat_identity::{Peer, as_in_certificates};
 use downbeat_schemas::usage::{Day, UsageQuery, UsageRecord, UsageRow};
 use downbeat_schemas::{JobId, Moment};
 
@@ -17,6 +17,7 @@ impl Conductor {
         mut query: UsageQuery,
     ) -> Result<Vec<UsageRow>, ApiError> {
         let caller = &peer.subject;
+        query.user = query.user.map(as_in_certificates);
         if !self.is_admin(peer) && query.user.get_or_insert_with(|| caller.clone()) != caller {
             return Err(ApiError::Forbidden(format!(
                 "only this server's `admins` see the usage of others, and {caller} is not one"

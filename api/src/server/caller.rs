@@ -42,13 +42,32 @@ impl FromRequestParts<Api> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, ApiError> {
-        let caller = authenticate(parts, api).await;
-        let admitted = caller.and_then(|caller| api.jobs.admit(&caller).map(|()| caller));
-        let caller = admitted.inspect_err(|why| tracing::info!(%why, "refused a caller"))?;
-        api.rates.count(&caller.subject)?;
-        scopes::check(&caller, &parts.method, parts.uri.path())?;
-        Ok(Self(caller))
+        let_in(parts, api, |caller| api.jobs.admit(caller)).await.map(Self)
     }
+}
+
+/// A [`Caller`], or an admin who may not run jobs here.
+pub(super) struct CallerOrAdmin(pub Peer);
+
+impl FromRequestParts<Api> for CallerOrAdmin {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, ApiError> {
+        let admit = |it: &Peer| api.jobs.admin().admit_admin(it).or_else(|_| api.jobs.admit(it));
+        let_in(parts, api, admit).await.map(Self)
+    }
+}
+
+async fn let_in(
+    parts: &Parts,
+    api: &Api,
+    admit: impl FnOnce(&Peer) -> Result<(), ApiError>,
+) -> Result<Peer, ApiError> {
+    let admitted = authenticate(parts, api).await.and_then(|it| admit(&it).map(|()| it));
+    let caller = admitted.inspect_err(|why| tracing::info!(%why, "refused a caller"))?;
+    api.rates.count(&caller.subject)?;
+    scopes::check(&caller, &parts.method, parts.uri.path())?;
+    Ok(caller)
 }
 
 /// Returns when it is the caller's turn.
@@ -83,6 +102,12 @@ fn bearer_token(header: &HeaderValue) -> Result<&str, ApiError> {
 }
 
 impl Describe for Caller {
+    fn describe(operation: &mut Operation) {
+        operation.needs_identity();
+    }
+}
+
+impl Describe for CallerOrAdmin {
     fn describe(operation: &mut Operation) {
         operation.needs_identity();
     }

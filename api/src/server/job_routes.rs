@@ -8,7 +8,7 @@ use downbeat_schemas::planning::{Explanation, Policies, PolicySwitch, Schedule};
 use downbeat_schemas::{Control, JobStatus, SiteStatus, Update};
 use futures_util::StreamExt;
 
-use super::caller::Caller;
+use super::caller::{Caller, CallerOrAdmin};
 use super::extract::{Named, Options, Payload};
 use super::routes::{Answer, Api, Routes};
 use super::scopes;
@@ -114,13 +114,13 @@ async fn schedule(State(api): State<Api>, Caller(caller): Caller) -> Answer<Sche
     api.jobs.schedule(&caller).await.map(Json)
 }
 
-async fn policies(State(api): State<Api>, _: Caller) -> Answer<Policies> {
+async fn policies(State(api): State<Api>, _: CallerOrAdmin) -> Answer<Policies> {
     api.jobs.policies().await.map(Json)
 }
 
 async fn switch_policy(
     State(api): State<Api>,
-    Caller(caller): Caller,
+    CallerOrAdmin(caller): CallerOrAdmin,
     Payload(switch): Payload<PolicySwitch>,
 ) -> Answer<Policies> {
     api.jobs.switch_policy(&caller, switch).await.map(Json)

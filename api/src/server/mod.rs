@@ -46,4 +46,5 @@ pub use pages::{Pages, Unencrypted};
 pub use parking::{Bay, Parking};
 pub use scopes::require_scope;
 pub use side_door::{SideDoor, Visit};
+pub use streams::ADMIT_EVERY;
 pub use upgrades::{FerryHost, Hosts, LinkHost, TunnelHost};

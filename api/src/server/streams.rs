@@ -23,7 +23,8 @@ use crate::ApiError;
 const LINES: &str = "application/x-ndjson";
 /// A quiet stream carries a blank line this often, so that both ends notice a dead connection.
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(15);
-pub(super) const ADMIT_EVERY: Duration = Duration::from_secs(5);
+/// How often a caller whose answer goes on is judged again.
+pub const ADMIT_EVERY: Duration = Duration::from_secs(5);
 
 /// A caller whose answer goes on. It must not outlast the proof of who they are.
 pub(super) struct Listener {

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use downbeat_schemas::usage::{UsageQuery, UsageRecord, UsageRow};
 
-use super::caller::Caller;
+use super::caller::CallerOrAdmin;
 use super::extract::{Named, Options};
 use super::routes::{Answer, Api, Routes};
 
@@ -16,7 +16,7 @@ pub(super) fn routes() -> Routes {
 
 async fn sums(
     State(api): State<Api>,
-    Caller(caller): Caller,
+    CallerOrAdmin(caller): CallerOrAdmin,
     Options(query): Options<UsageQuery>,
 ) -> Answer<Vec<UsageRow>> {
     api.jobs.usage(&caller, query).await.map(Json)
@@ -24,7 +24,7 @@ async fn sums(
 
 async fn records(
     State(api): State<Api>,
-    Caller(caller): Caller,
+    CallerOrAdmin(caller): CallerOrAdmin,
     Named(job): Named<String>,
 ) -> Answer<Vec<UsageRecord>> {
     api.jobs.job_usage(&caller, &job).await.map(Json)

@@ -2,11 +2,12 @@
 
 use std::convert::Infallible;
 use std::future::ready;
+use std::sync::Arc;
 
 use axum::extract::Path;
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
-use downbeat_api::Follow;
+use downbeat_api::{ADMIT_EVERY, Follow};
 use downbeat_schemas::Update;
 use futures_util::{Stream, StreamExt, stream};
 use serde::Deserialize;
@@ -55,6 +56,35 @@ fn signal(name: &str) -> Event {
 }
 
 fn while_welcome(visitor: Visitor, events: impl Stream<Item = Event> + Send + 'static) -> Response {
-    let events = events.take_while(move |_| ready(visitor.is_still_welcome().is_ok()));
+    let visitor = Arc::new(visitor);
+    let events = as_long_as(move || visitor.is_still_welcome().is_ok(), events);
     Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::default()).into_response()
+}
+
+/// Asks before each item, and every few seconds while there is none.
+fn as_long_as<T>(
+    holds: impl Fn() -> bool + Clone,
+    items: impl Stream<Item = T>,
+) -> impl Stream<Item = T> {
+    let holds_now = holds.clone();
+    items.take_while(move |_| ready(holds_now())).take_until(async move {
+        while holds() {
+            tokio::time::sleep(ADMIT_EVERY).await;
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, timeout};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_quiet_stream_ends_soon_after_its_welcome() {
+        let until = Instant::now() + ADMIT_EVERY * 3;
+        let quiet = stream::iter([1]).chain(stream::pending());
+        let items = as_long_as(|| Instant::now() < until, quiet).collect::<Vec<_>>();
+        assert_eq!(timeout(ADMIT_EVERY * 4, items).await.unwrap(), [1]);
+    }
 }

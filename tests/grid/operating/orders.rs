@@ -98,6 +98,11 @@ fn only_admins_list_hold_and_cancel_the_jobs_of_others() {
     let table = boss.downbeat(&["admin", "jobs"]).text();
     assert!([&held.id, &grid.user.subject()].iter().all(|it| table.contains(*it)), "{table}");
     assert!(listed(&grid, BROKER, &["jobs", "--user", "*/CN=Nobody"]).is_empty());
+    boss.downbeat(&["policy", "plan"]).exits(0);
+    boss.downbeat(&["usage", "--by", "user"]).exits(0);
+    boss.try_submit(json!({"command": "true"})).is_refused("not among this broker's `users`");
+    // One's own name, in another spelling.
+    grid.user.downbeat(&["usage", "--user", &grid.user.subject().replace('U', r"\x55")]).exits(0);
 
     boss.downbeat(&["admin", "hold", &held.id]).text();
     boss.downbeat(&["admin", "cancel", &doomed.id]).text();
