@@ -54,6 +54,11 @@ pub trait Dialect: Clone + Default + Send + Sync + 'static {
     /// The commands whose output `capacity` reads.
     fn survey(&self) -> Vec<Call>;
 
+    /// The same, with the queues that are hidden from the account that asks.
+    fn survey_all(&self) -> Vec<Call> {
+        self.survey()
+    }
+
     /// `None` if the output is not what was asked for.
     fn capacity(&self, outputs: &[String]) -> Option<Capacity>;
 

@@ -142,11 +142,12 @@ impl<D: Dialect> Driver<D> {
 
     async fn survey(&self) -> Result<Capacity, BatchError> {
         let mut outputs = Vec::new();
-        for call in self.settings.dialect.survey() {
+        let Settings { dialect, queues, .. } = &self.settings;
+        for call in if queues.is_empty() { dialect.survey() } else { dialect.survey_all() } {
             let ask = call.read_by(|reply| reply.answer(&[]).map(String::from));
             outputs.push(self.ask(&self.surveys, ask).await?);
         }
-        let capacity = self.settings.dialect.capacity(&outputs);
+        let capacity = dialect.capacity(&outputs);
         let spans_nodes = self.node_access().is_some();
         capacity.and_then(|capacity| self.settings.offer(capacity, spans_nodes)).ok_or_else(|| {
             BatchError::Retry("the batch system's reply shows no queue or no node".into())
@@ -249,9 +250,11 @@ impl<D: Dialect> Adapter for Driver<D> {
             return refuse("the job has ended");
         }
         // Holding a job that has started does nothing to PBS, but has HTCondor evict it.
-        let applies = |copy: &&Record| {
-            !matches!(action, BatchAction::Hold | BatchAction::Release)
-                || !matches!(copy.state, BatchState::Running | BatchState::Suspended)
+        // LSF suspends it, if it started while the hold was on its way.
+        let applies = |copy: &&Record| match copy.state {
+            BatchState::Running => !matches!(action, BatchAction::Hold | BatchAction::Release),
+            BatchState::Suspended => action != BatchAction::Hold,
+            _ => true,
         };
         for copy in copies.unfinished(&job.tag).filter(applies) {
             let reply = self.run(&self.controls, command(&copy.id)?).await?;

@@ -145,8 +145,11 @@ fn size(text: &str) -> Option<Size> {
 fn capacity(nodes: &[Node], queues: &[Object], servers: &[Object]) -> Option<Capacity> {
     let (_, server) = servers.first()?;
     let is_off = |flag: &str| flag.eq_ignore_ascii_case("false");
-    let is_open_to_users =
-        |(_, queue): &&Object| !queue.get("from_route_only").eq_ignore_ascii_case("true");
+    let default = server.get("default_queue");
+    let is_open_to_users = |(name, queue): &&Object| {
+        !queue.get("from_route_only").eq_ignore_ascii_case("true")
+            && (*name == default || !reservations::is_queue(name))
+    };
     let queue = |(name, queue): &Object| {
         let most = |resource: &str| {
             let key = format!("resources_max.{resource}");
@@ -170,5 +173,18 @@ fn capacity(nodes: &[Node], queues: &[Object], servers: &[Object]) -> Option<Cap
     let mut queues = Vec::from_iter(queues.iter().filter(is_open_to_users));
     queues.sort_by_key(has_minimum);
     let queues = queues.into_iter().map(queue).collect();
-    cluster::capacity(nodes, queues, Some(server.get("default_queue")))
+    cluster::capacity(nodes, queues, Some(default))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_queue_of_a_reservation_is_not_offered() {
+        let object = |name: &str| (name.to_owned(), Default::default());
+        let nodes = [Node { cores: 4, free: 4, memory: None, gpus: None }];
+        let found = capacity(&nodes, &["R54", "workq"].map(object), &[object("server")]).unwrap();
+        assert_eq!(Vec::from_iter(found.queues.iter().map(|it| &it.name)), ["workq"]);
+    }
 }

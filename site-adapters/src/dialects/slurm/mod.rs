@@ -214,6 +214,10 @@ BEGIN {{
         vec![Call::new("sinfo").args(["--noheader", "--Node", "--format=%N|%P|%a|%l|%s|%C|%m|%G"])]
     }
 
+    fn survey_all(&self) -> Vec<Call> {
+        self.survey().into_iter().map(|call| call.arg("--all")).collect()
+    }
+
     fn capacity(&self, outputs: &[String]) -> Option<Capacity> {
         replies::capacity(outputs.first()?)
     }

@@ -68,11 +68,16 @@ pub fn workload(reply: &Reply) -> Result<Vec<ListedJob>, BatchError> {
     Ok(rows(reply, "JOBID|")?.filter_map(listed).collect())
 }
 
+/// For jobs that `squeue` does not list.
 pub fn accounts(reply: &Reply) -> Result<Vec<Record>, BatchError> {
     if reply.errors.contains("accounting storage is disabled") {
         return Ok(Vec::new());
     }
-    let record = |[id, word, name]: [&str; 3]| Record::new(id, name, state(word, "", ""));
+    let record = |[id, word, name]: [&str; 3]| match state(word, "", "") {
+        // The controller has lost it, and the database will never learn of an end.
+        BatchState::Queued { .. } | BatchState::Running | BatchState::Suspended => None,
+        state => Record::new(id, name, state),
+    };
     Ok(rows(reply, "JobIDRaw|")?.filter_map(record).collect())
 }
 

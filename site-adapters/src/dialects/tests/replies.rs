@@ -31,7 +31,7 @@ fn slurm_tells_a_spent_budget_from_a_full_queue() {
 fn kind_07_slurm_history_has_steps_and_unlisted_states() {
     let reply = printed(
         "JobIDRaw|State|JobName\n1|CANCELLED by 1000|a\n1.batch|COMPLETED|a\n2|OUT_OF_MEMORY|b|c\n\
-         3|NODE_FAIL|d\n4|PREEMPTED|e\n5|NOVEL|f\n",
+         3|NODE_FAIL|d\n4|PREEMPTED|e\n5|NOVEL|f\n6|RUNNING|g\n7|PENDING|h\n",
     );
     assert_eq!(
         listed(history(&Slurm::default()), &reply),
