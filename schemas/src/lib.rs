@@ -38,7 +38,7 @@ pub use bytes::{Blob, OsText};
 pub use capacity::{Capacity, Mismatch, Queue};
 pub use description::{
     Command, Description, Flaw, Launch, Needs, Reserve, Role, SiteOverride, Split, Subjob, Traits,
-    Unmet,
+    Unmet, must_succeed,
 };
 pub use ids::{
     BadName, JobId, MailAddress, PlacementId, PortName, SiteName, StepName, Subject, SubjobName,

@@ -54,3 +54,5 @@ pub const TABLE: Size = Size::from_mib(256);
 pub const COLUMNS: usize = 1024;
 /// One value in a table, or one line.
 pub const CELL: Size = Size::from_kib(64);
+/// How long a subjob's `setup` and recipes may take on a node.
+pub const SETUP: Span = Span::from_minutes(5);

@@ -11,7 +11,7 @@ use crate::dialects::{DOWNBEAT, Dialect};
 use crate::directives::{Directive, Scan, scan};
 use crate::options::{Objection, Options, refuse};
 use crate::wishes::{Joined, Wishes};
-use crate::wrapper::{Piece, Wrapper, pieces};
+use crate::wrapper::{Piece, SCRIPT_VARIABLE, Wrapper, pieces};
 use crate::{Submission, folder};
 
 /// Reads a batch script, with `profile`'s defaults filled in.
@@ -40,6 +40,7 @@ pub fn draft(script: &str, submission: &Submission, profile: &Profile) -> Result
         warnings.push(warn("its `srun` can start several tasks only at a Slurm site".into()));
     }
     wishes.settings.command = Some(wrapper.command());
+    wishes.settings.env.insert(SCRIPT_VARIABLE.into(), script.as_str().into());
     let flawed = |flaw| locate(&flaw, head.clone());
     // All that is new in its directory comes back, so that must not be one with other work in it.
     let mut profile = profile.clone();

@@ -24,7 +24,9 @@ fn read(script: &str) -> Result<Draft, Problem> {
 fn gives(directives: &str, fields: Value) {
     let draft = read(&format!("#!/bin/sh\n{directives}\ntrue\n")).unwrap();
     assert_eq!(draft.warnings, [], "{directives}");
-    let job = json!(draft.description);
+    let mut description = draft.description;
+    description.subjobs[0].env.remove(wrapper::SCRIPT_VARIABLE).unwrap();
+    let job = json!(description);
     for (name, value) in fields.as_object().unwrap() {
         assert_eq!(
             job.get(name).unwrap_or(&job["subjobs"][0][name]),

@@ -1,4 +1,5 @@
-//! The shell program that stands in for the script's own batch system. The script is its `$1`.
+//! The shell program that stands in for the script's own batch system. The script is in
+//! the variable [`SCRIPT_VARIABLE`], since every account on a node can read a process's arguments.
 //!
 //! A dialect's variables are written in its terms:
 //!
@@ -15,13 +16,16 @@ use downbeat_schemas::{Command, OsText};
 use crate::dialects::{Dialect, Variables};
 use crate::wishes::{Joined, Wishes};
 
+pub const SCRIPT_VARIABLE: &str = "_script_text";
+
 /// The script lies, hidden, among its files, where `dirname $0` looks for them. Signals go to all
 /// the job's processes, and what they mean is for the script to say.
 const OPENING: &str = r#"_spool=$(mktemp -d) || exit
 [ -w . ] && _script=$PWD/.${_spool##*.}.$0 || _script=$_spool/.$0
 trap 'rm -rf "$_spool" "$_script"' EXIT
 trap : HUP INT QUIT TERM USR1 USR2
-printf %s "$1" > "$_script" && chmod u+x "$_script" || exit"#;
+printf %s "${_script_text:?}" > "$_script" && chmod u+x "$_script" || exit
+unset _script_text"#;
 
 const COUNTS: &str = r#"_hosts() { uniq -c "$_spool/tasks" | awk -v cores=$_cores "$1"; }
 _tasks=$(grep -c . "$_spool/tasks") _nodes=$(_hosts 'END {print NR}') _tasks_here=$(_hosts 'NR == 1 {print $1}')"#;
@@ -69,9 +73,7 @@ impl Wrapper<'_> {
         let shell = if self.calls("module") { ["bash", "-lc"] } else { ["/bin/sh", "-c"] };
         let (program, name) =
             (lines.concat().join("\n"), self.wishes.submission.file_name.as_str());
-        Command::Program(
-            shell.into_iter().chain([&program, name, self.script]).map(OsText::from).collect(),
-        )
+        Command::Program(shell.into_iter().chain([&program, name]).map(OsText::from).collect())
     }
 
     pub fn calls(&self, program: &str) -> bool {

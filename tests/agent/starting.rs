@@ -145,6 +145,17 @@ async fn what_the_setup_leaves_reaches_the_program() {
 }
 
 #[tokio::test]
+async fn a_module_is_found_as_at_a_login_and_adds_to_the_jobs_own_list() {
+    let mut site = Site::program(&["printenv", "LIBRARIES"]);
+    let profile = site.file("home/.profile", 0o644, "module() { LIBRARIES=/opt/$2:$LIBRARIES; }\n");
+    let home = profile.parent().unwrap();
+    let env = &mut site.orders.subjob.env;
+    env.extend([("HOME".into(), home.as_os_str().into()), ("LIBRARIES".into(), "/mine".into())]);
+    site.orders.subjob.setup = Some("! grep -q private /proc/$$/cmdline && module load fft".into());
+    assert_eq!(site.run().await, (End::ran(Outcome::Succeeded), "/opt/fft:/mine\n".into()));
+}
+
+#[tokio::test]
 async fn a_setup_that_fails_says_why() {
     for (setup, words) in
         [("echo no such module; (exit 3)", "code 3: no such module"), ("exit", "`exit`")]

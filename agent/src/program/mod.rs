@@ -5,8 +5,9 @@ mod check;
 mod setup;
 mod start;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -35,7 +36,7 @@ pub struct Program {
 impl Program {
     /// `environment` is the one that the set-up left, if there is one.
     pub fn prepare(orders: &Orders, mut environment: Environment) -> Result<Self, Outcome> {
-        add_job_variables(&mut environment, orders);
+        add_job_variables(&mut environment, orders, orders.subjob.setup.is_some());
         let (path, arguments) = match &orders.subjob.command {
             Command::Program(words) => {
                 let words: Vec<OsString> = words.iter().map(Into::into).collect();
@@ -104,9 +105,15 @@ fn scratch(job_directory: &Path) -> Result<PathBuf, Outcome> {
 }
 
 /// The user's variables, and those of ours that are known before the grant.
-fn add_job_variables(environment: &mut Environment, orders: &Orders) {
+fn add_job_variables(environment: &mut Environment, orders: &Orders, is_set_up: bool) {
     let subjob = &orders.subjob;
-    environment.extend(subjob.env.iter().map(|(name, value)| (name.into(), value.into())));
+    for (name, value) in &subjob.env {
+        let is_extended = is_set_up
+            && environment.get(OsStr::new(name)).is_some_and(|it| extends(it, value.as_bytes()));
+        if !is_extended {
+            environment.insert(name.into(), value.into());
+        }
+    }
     let ours = [
         ("DOWNBEAT_JOB", orders.job.to_string()),
         ("DOWNBEAT_SITE", orders.site.to_string()),
@@ -114,4 +121,10 @@ fn add_job_variables(environment: &mut Environment, orders: &Orders) {
         ("DOWNBEAT_CORES", subjob.cores.to_string()),
     ];
     environment.extend(ours.map(|(name, value)| (name.into(), value.into())));
+}
+
+/// As `module load` leaves a list of directories that the user has begun.
+fn extends(list: &OsStr, begun: &[u8]) -> bool {
+    let [list, begun] = [list.as_bytes(), begun].map(|it| [b":", it, b":"].concat());
+    list.windows(begun.len()).any(|it| it == begun)
 }

@@ -16,8 +16,7 @@ use crate::system::spawn::Environment;
 
 /// The report goes to standard output, and all that the user's lines print to standard error.
 /// Redirecting a group, rather than with `exec`, leaves the user every descriptor.
-const SCRIPT: &str = r#"downbeat_setup=$1; shift
-{ eval "$downbeat_setup"; } >&2
+const SCRIPT: &str = r#"{ eval "$downbeat_setup"; } >&2
 downbeat_status=$?
 [ $downbeat_status = 0 ] || exit $downbeat_status
 unset downbeat_setup downbeat_status
@@ -42,9 +41,12 @@ impl Setup {
         lines: &str,
         mut inherited: Environment,
     ) -> Result<Self, Outcome> {
-        super::add_job_variables(&mut inherited, orders);
-        let words = ["-c", SCRIPT, "setup", lines].map(OsStr::new);
-        let command = [&[orders.shell.as_os_str()], &words[..]].concat();
+        super::add_job_variables(&mut inherited, orders, false);
+        // Every account on the node can read a process's arguments.
+        inherited.insert("downbeat_setup".into(), lines.into());
+        let login = needs_login(lines, &inherited).then_some("-l");
+        let words = login.into_iter().chain(["-c", SCRIPT, "setup"]).map(OsStr::new);
+        let command = Vec::from_iter([orders.shell.as_os_str()].into_iter().chain(words));
         Helper::start(&command, &inherited, LONGEST_REPORT).map(Self).map_err(|error| {
             let detail = format!("cannot run `setup` with {}: {error}", orders.shell.display());
             Outcome::SiteFailure { detail }
@@ -77,6 +79,13 @@ impl Setup {
         });
         Ok(variables.collect())
     }
+}
+
+/// Sites define `module` for login shells, unless a `prologue` has exported it.
+fn needs_login(lines: &str, inherited: &Environment) -> bool {
+    let mut words = lines.split(|c: char| c.is_whitespace() || ";&|(`".contains(c));
+    words.any(|word| matches!(word, "module" | "ml"))
+        && !inherited.keys().any(|name| name.as_bytes().starts_with(b"BASH_FUNC_module"))
 }
 
 /// The processes inherit these from the agent.

@@ -158,7 +158,10 @@ impl Session {
         let mut environment = program::enter_directory(&self.orders, &self.directory)?;
         crate::nodes::offer_node_file(&self.orders, &self.directory, &mut environment);
         match &self.orders.subjob.setup {
-            Some(lines) => self.setup = Some(Setup::start(&self.orders, lines, environment)?),
+            Some(lines) => {
+                self.setup = Some(Setup::start(&self.orders, lines, environment)?);
+                self.events.push_back(Event::SettingUp);
+            }
             None => self.program = Some(Program::prepare(&self.orders, environment)?),
         }
         Ok(())

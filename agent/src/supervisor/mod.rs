@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use downbeat_schemas::link::{Grant, START_TOLERANCE};
-use downbeat_schemas::{Ending, Moment, Outcome, Span};
+use downbeat_schemas::{Ending, Moment, Outcome, Span, limits};
 use nix::sys::signal::Signal;
 
 use crate::system::family::KILL_PATIENCE;
@@ -30,6 +30,8 @@ const KILL_INTERVAL: Span = Span::from_millis(10);
 /// Moments count from the agent's start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
+    /// The set-up has begun.
+    SettingUp,
     /// The program can start, and we know this node's address.
     Prepared,
     Granted(Grant),
@@ -107,6 +109,7 @@ pub struct Supervisor {
     walltime: Span,
     is_mpi: bool,
     phase: Phase,
+    setup_due: Option<Moment>,
     /// The first thing that went wrong.
     failure: Option<Outcome>,
     ran: bool,
@@ -124,6 +127,7 @@ impl Supervisor {
             walltime,
             is_mpi,
             phase: Phase::Preparing,
+            setup_due: None,
             failure: None,
             ran: false,
             interrupted: false,
@@ -135,7 +139,8 @@ impl Supervisor {
 
     pub fn deadline(&self) -> Option<Moment> {
         match &self.phase {
-            Phase::Preparing | Phase::CheckedIn => Some(Moment::EPOCH + self.hold),
+            Phase::Preparing => self.setup_due.into_iter().chain([Moment::EPOCH + self.hold]).min(),
+            Phase::CheckedIn => Some(Moment::EPOCH + self.hold),
             Phase::Granted(grant) => grant.at.map(|at| at - UPBEAT),
             Phase::Running { until, .. } | Phase::Leaving { until } | Phase::Flushing { until } => {
                 Some(*until)
@@ -168,6 +173,10 @@ impl Supervisor {
 
     pub fn handle(&mut self, event: Event, now: Moment) -> Vec<Action> {
         match (event, &mut self.phase) {
+            (Event::SettingUp, _) => {
+                self.setup_due = Some(now + limits::SETUP);
+                vec![]
+            }
             (Event::Prepared, Phase::Preparing) => {
                 self.phase = Phase::CheckedIn;
                 vec![Action::CheckIn]
@@ -241,6 +250,12 @@ impl Supervisor {
             return vec![];
         }
         match self.phase.clone() {
+            // A lapsed hold is placed again, and this would take as long the next time.
+            Phase::Preparing if self.setup_due.is_some_and(|due| due <= now) => {
+                let most = limits::SETUP;
+                let detail = format!("`setup` took over {most}; move long work into the command");
+                self.stop(Outcome::CannotStart { detail, code: 1 }, GRACE_AFTER_FAILURE, now)
+            }
             Phase::Preparing | Phase::CheckedIn => {
                 self.stop(Outcome::HoldLapsed, GRACE_AFTER_FAILURE, now)
             }

@@ -213,3 +213,12 @@ proptest! {
         prop_assert!(!ended_before);
     }
 }
+
+#[test]
+fn a_setup_that_takes_too_long_fails_and_is_no_lapse_of_the_hold() {
+    let mut rig = Rig(Supervisor::new(HOLD + limits::SETUP, WALLTIME, false), Moment::EPOCH);
+    rig.on(Event::SettingUp);
+    rig.1 = rig.0.deadline().unwrap();
+    assert_eq!((rig.1, rig.on(Event::Tick)), (Moment::EPOCH + limits::SETUP, TERMINATE.into()));
+    assert!(matches!(rig.0.failure, Some(Outcome::CannotStart { .. })));
+}

@@ -5,7 +5,7 @@ use downbeat_identity::random;
 use downbeat_schemas::agent::Secret;
 use downbeat_schemas::array::Allocation;
 use downbeat_schemas::link::{Grant, Placement, Purpose, Window};
-use downbeat_schemas::{Blob, Moment, Needs, Outcome, PlacementId, Queue, Span, Subject};
+use downbeat_schemas::{Blob, Moment, Needs, Outcome, PlacementId, Queue, Span, Subject, limits};
 use downbeat_store::{AttemptKey, Change, StoreError, weigh_envelope};
 
 use super::calls::stored_placement;
@@ -51,8 +51,9 @@ impl Site {
         }
         let files = &self.around.config.files;
         files.allow(&subjob).map_err(|why| refused(why.to_string()))?;
-        let hold =
-            HOLD + share.hold.min(mandate.description.longest_hold()) + files.agent_time(&subjob);
+        let sets_up = subjob.setup.is_some() || !subjob.software.is_empty();
+        let preparing = files.agent_time(&subjob) + limits::SETUP * u32::from(sets_up);
+        let hold = HOLD + share.hold.min(mandate.description.longest_hold()) + preparing;
         let mut booking = self.booking(conductor, &groups, &needs, hold, share.allocation)?;
         let part = match &share.purpose {
             Purpose::Run => Part::new(subjob.ranks(share.count)).with_files_of(&subjob),

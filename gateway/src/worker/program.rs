@@ -1,7 +1,7 @@
 //! Turns a subjob's `software`, `container` and `terminal` into this site's own terms.
 
 use downbeat_schemas::live::Connection;
-use downbeat_schemas::{Command, Description, OsText, Span, Subjob};
+use downbeat_schemas::{Command, Description, OsText, Span, Subjob, must_succeed};
 
 use crate::Config;
 
@@ -18,9 +18,7 @@ pub(super) fn as_run_here(mut subjob: Subjob, config: &Config) -> Subjob {
     let recipe = |wanted: &String| {
         let (_, recipe) =
             config.software.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
-        let recipe = recipe.replace("\r\n", "\n");
-        // A recipe that fails must not be hidden by what comes after it.
-        (!recipe.trim().is_empty()).then(|| format!("{{\n{recipe}\n}} || exit"))
+        must_succeed(&recipe.replace("\r\n", "\n"))
     };
     let lines = subjob.software.iter().filter_map(recipe).chain(subjob.setup.take());
     subjob.setup = lines.reduce(|first, next| format!("{first}\n{next}"));

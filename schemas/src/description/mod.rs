@@ -377,3 +377,9 @@ impl Needs {
         self.nodes.map(|nodes| self.count.div_ceil(nodes.max(1)))
     }
 }
+
+/// Shell lines that end their shell if they fail, so that what follows cannot hide that.
+pub fn must_succeed(lines: &str) -> Option<String> {
+    let is_command = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
+    lines.lines().any(is_command).then(|| format!("{{\n{lines}\n}} || exit"))
+}

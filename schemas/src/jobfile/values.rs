@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use super::tree::{Entry, Node, Value};
 use super::{Clock, Problem, Read};
+use crate::description::must_succeed;
 use crate::{Command, Launch, Moment, OsText, Reserve, Role};
 
 impl Node {
@@ -113,9 +114,11 @@ pub fn command(node: &Node) -> Read<Command> {
     }
 }
 
-/// Shell lines, in one text or in a list.
+/// Shell lines, in one text or in a list. A list stops at the first item that fails.
 pub fn script(node: &Node) -> Read<String> {
-    Ok(one_or_more::<String>(node)?.join("\n"))
+    let mut items = one_or_more::<String>(node)?;
+    let last = items.pop();
+    Ok(items.iter().filter_map(|it| must_succeed(it)).chain(last).collect::<Vec<_>>().join("\n"))
 }
 
 /// A list, whose brackets may be left out around one item.
