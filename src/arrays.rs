@@ -8,7 +8,7 @@ use downbeat_files::{Kind, find_local};
 use downbeat_schemas::array::{Array, Indices, Table, placeholder};
 use downbeat_schemas::files::{FilePath, InputFile};
 use downbeat_schemas::workflow::Graph;
-use downbeat_schemas::{Command, Description, limits};
+use downbeat_schemas::{Command, Description, Subjob, limits};
 use miette::{Result, ensure, miette};
 
 use crate::terminal::{escaped, failure, note};
@@ -51,7 +51,7 @@ pub fn count_tasks(job: &mut Description, base: &Path) -> Result<()> {
 fn count_rows(job: &mut Description, base: &Path, is_made: impl Fn(&str) -> bool) -> Result<()> {
     let Some((array, subjob)) = job.array.as_mut().zip(job.subjobs.first()) else { return Ok(()) };
     let Some((name, layout)) = array.file() else {
-        return check_placeholders(&subjob.command, &[]);
+        return check_commands(subjob, &[]);
     };
     let path: FilePath = name.parse().map_err(failure)?;
     let is_local = |input: &&InputFile| {
@@ -76,7 +76,7 @@ fn count_rows(job: &mut Description, base: &Path, is_made: impl Fn(&str) -> bool
     let bad = |problem: &dyn std::fmt::Display| failure(format!("{path}: {problem}"));
     let table =
         Table::read(contents(&local).map_err(|it| bad(&it))?, layout).map_err(|it| bad(&it))?;
-    check_placeholders(&subjob.command, table.columns())?;
+    check_commands(subjob, table.columns())?;
     let all = Indices::up_to(table.rows()).map_err(|it| bad(&it))?;
     match array.range.get_or_insert(all).last() {
         last if last > table.rows() => {
@@ -96,6 +96,11 @@ fn contents(path: &Path) -> io::Result<Vec<u8>> {
     }
 }
 
+fn check_commands(subjob: &Subjob, columns: &[String]) -> Result<()> {
+    let at_sites = subjob.per_site.values().filter_map(|it| it.command.as_ref());
+    at_sites.chain([&subjob.command]).try_for_each(|it| check_placeholders(it, columns))
+}
+
 /// Braces are common in programs' own arguments, so only a likely slip in a column's name is refused.
 fn check_placeholders(command: &Command, columns: &[String]) -> Result<()> {
     let mut names: Vec<String> = columns.iter().map(|it| it.to_ascii_lowercase()).collect();
@@ -104,10 +109,12 @@ fn check_placeholders(command: &Command, columns: &[String]) -> Result<()> {
         Command::Shell(line) => (vec![line.into()], true),
         Command::Program(words) => (words.iter().map(|word| word.lossy()).collect(), false),
     };
-    let is_name =
-        |it: &String| !it.is_empty() && it.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let is_plain =
+        |word: &str| word.chars().filter(|c| !c.is_alphanumeric() && *c != '_').count() == 2;
     for word in words {
-        if let Some(name) = placeholder(&word).filter(|name| !is_line && is_name(name)) {
+        let is_meant =
+            |name: &String| names.contains(name) || (!name.is_empty() && is_plain(&word));
+        if let Some(name) = placeholder(&word).filter(|name| !is_line && is_meant(name)) {
             ensure!(
                 columns.is_empty() || names.contains(&name),
                 "the command has {word}, but a task has only {}; if the braces are the program's \

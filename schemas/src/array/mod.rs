@@ -60,7 +60,13 @@ impl Array {
 
 /// The name in an argument such as `{rate}`, which a task's value replaces, in lower case.
 pub fn placeholder(argument: &str) -> Option<String> {
-    Some(argument.strip_prefix('{')?.strip_suffix('}')?.to_ascii_lowercase())
+    let written = argument.strip_prefix('{')?.strip_suffix('}')?;
+    (written == written.trim()).then(|| column_name(written).to_ascii_lowercase())
+}
+
+/// As a variable can be called.
+fn column_name(written: &str) -> String {
+    written.replace([' ', '-', '.'], "_")
 }
 
 /// Indices, and after a `%` the most tasks at once.

@@ -210,7 +210,7 @@ fn names(header: &[Cow<str>]) -> Result<Vec<String>, String> {
     }
     let mut names: Vec<String> = vec![];
     for (number, written) in (1..).zip(header) {
-        let name = written.trim().replace([' ', '-', '.'], "_");
+        let name = super::column_name(written.trim());
         let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let shown: String = written.chars().take(40).collect();
@@ -255,8 +255,10 @@ fn check_row(
     let is_digits =
         |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_digit() || c == '.');
     let has_comma = |value: &&Cow<str>| {
-        let halves = value.trim_start_matches('-').split_once(',');
-        halves.is_some_and(|(whole, part)| is_digits(whole) && is_digits(part))
+        let number = value.trim_start_matches(['-', '+']).trim_end_matches(['%', ' ']);
+        let (digits, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+        exponent.parse::<i32>().is_ok()
+            && digits.split_once(',').is_some_and(|(whole, it)| is_digits(whole) && is_digits(it))
     };
     match values.iter().find(has_comma).filter(|_| separator == ';') {
         Some(number) => Err(format!(
@@ -296,6 +298,13 @@ mod tests {
     }
 
     #[test]
+    fn a_placeholder_may_be_spelt_as_its_heading_is() {
+        let names =
+            ["{Batch size}", "{batch-size}", "{ batch size }"].map(super::super::placeholder);
+        assert_eq!(names, [Some("batch_size".into()), Some("batch_size".into()), None]);
+    }
+
+    #[test]
     fn a_line_is_one_value_whatever_it_holds() {
         let lines = read("\u{feff}a, \"b\r\n\r\n  $(c) \r\n", Layout::Lines).unwrap();
         assert_eq!(lines, [["line"], ["a, \"b"], ["$(c)"]]);
@@ -313,6 +322,8 @@ mod tests {
             ("a,PATH\n1,2\n", 1, "rename"),
             ("a,b\n1,2\na,b\n", 3, "repeated"),
             ("a;b\n1;0,5\n", 2, "decimal comma"),
+            ("a;b\n1;2,50E-04\n", 2, "decimal comma"),
+            ("a;b\n1;+12,5 %\n", 2, "decimal comma"),
             ("a\0,\0b\0", 1, "UTF-8"),
             ("a,b\n,kg\nx,1\ny,2\n", 2, "units"),
             ("a,b\nx,1\ny,2\nTotal,3\n", 4, "totals"),

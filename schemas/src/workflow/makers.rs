@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::Step;
 use crate::array::outputs::for_task;
-use crate::files::{FilePath, InputFile, Location};
+use crate::files::{InputFile, Location, OutputFile};
 
 /// The steps that list each output: by its path, or by the place that it is sent to.
 pub(super) struct Makers<'a> {
@@ -17,13 +17,8 @@ impl<'a> Makers<'a> {
         let mut by_name: HashMap<String, BTreeSet<usize>> = HashMap::new();
         for (index, step) in steps.iter().enumerate() {
             for output in step.description.subjobs.iter().flat_map(|subjob| &subjob.outputs) {
-                let name = output.to.as_ref().map_or(output.from.to_string(), Location::to_string);
-                by_name.entry(name).or_default().insert(index);
-                if step.description.array.is_some() && output.to.is_none() {
-                    by_name
-                        .entry(for_task(&output.from, '*').to_string())
-                        .or_default()
-                        .insert(index);
+                for name in listed_as(output, step.description.array.is_some()) {
+                    by_name.entry(name).or_default().insert(index);
                 }
             }
         }
@@ -58,15 +53,25 @@ impl<'a> Makers<'a> {
     }
 }
 
+fn listed_as(output: &OutputFile, is_of_array: bool) -> Vec<String> {
+    let from = &output.from;
+    match output.to.as_ref().map(Location::to_string) {
+        None if is_of_array => vec![from.to_string(), for_task(from, '*').to_string()],
+        None => vec![from.to_string()],
+        Some(to) if !to.ends_with('/') => vec![to],
+        // Only the run will tell which files come, so any in that directory may be this step's.
+        Some(to) if is_of_array || from.is_pattern() => vec![to.trim_end_matches('/').into()],
+        Some(to) => vec![format!("{to}{from}"), to],
+    }
+}
+
 /// What a step could list, to make `input`: the file, or a directory above it.
 fn names(input: &InputFile) -> Vec<String> {
-    match &input.from {
-        Location::Local(_) if input.tree.is_some() => vec![],
-        Location::Local(_) => {
-            let path = input.local_path().as_ref().map(FilePath::to_string).unwrap_or_default();
-            let above = path.rmatch_indices('/').map(|(end, _)| path[..end].to_owned());
-            [path.clone()].into_iter().chain(above).collect()
-        }
-        elsewhere => vec![elsewhere.to_string()],
-    }
+    let path = match &input.from {
+        Location::Local(_) if input.tree.is_some() => return vec![],
+        Location::Local(_) => input.local_path().map(|it| it.to_string()).unwrap_or_default(),
+        elsewhere => elsewhere.to_string().trim_end_matches('/').into(),
+    };
+    let above = path.rmatch_indices('/').map(|(end, _)| path[..end].to_owned());
+    [path.clone(), format!("{path}/")].into_iter().chain(above).collect()
 }

@@ -48,6 +48,26 @@ fn a_file_comes_from_the_step_that_lists_it() {
 }
 
 #[test]
+fn a_place_is_read_after_the_step_that_fills_it() {
+    for (maker, place, waits) in [
+        ("outputs: [{from: r.nc, to: 'site://north/d/'}]", "d/r.nc", true),
+        ("outputs: [{from: r.nc, to: 'site://north/d/'}]", "d", true),
+        ("outputs: [{from: r.nc, to: 'site://north/d/'}]", "d/other.nc", false),
+        ("outputs: [{from: '*.nc', to: 'site://north/d/'}]", "d/r.nc", true),
+        ("array: 1-2, outputs: [{from: r.nc, to: 'site://north/d/'}]", "d/task-1/r.nc", true),
+        ("outputs: ['site://north/d/out']", "d/out/x", true),
+        ("outputs: ['site://north/d/out']", "d/out/", true),
+        ("outputs: ['site://north/d/out']", "d/outer", false),
+    ] {
+        let reader = format!("inputs: [{{from: 'site://north/{place}', to: in}}]");
+        let job =
+            read(&format!("command: x\nsteps: [{{name: a, {maker}}}, {{name: b, {reader}}}]"));
+        let before = Graph::of(&job.unwrap().steps).unwrap().before;
+        assert_eq!(before[1] == [0], waits, "{maker}, {place}");
+    }
+}
+
+#[test]
 fn a_flawed_workflow_is_refused_with_the_cause_and_the_place() {
     for (steps, words) in [
         (
