@@ -82,6 +82,17 @@ fn the_others_run_on_when_an_optional_or_outside_part_fails() {
 }
 
 #[test]
+fn a_part_that_may_go_anywhere_leaves_room_for_an_optional_one_that_may_not() {
+    let grid = Grid::of(two_sites(1));
+    for site in ["north", "south"] {
+        let subjobs =
+            json!([{"name": "main"}, {"name": "extra", "site": site, "barrier": "outside"}]);
+        let job = grid.user.submit(json!({"command": "true", "subjobs": subjobs}));
+        assert_eq!(job.succeeds().reason, None);
+    }
+}
+
+#[test]
 fn an_outside_part_is_not_waited_for_and_has_the_last_ranks() {
     let grid = Grid::of(two_sites(1));
     let (ran, late) = (grid.trace(), grid.gate());

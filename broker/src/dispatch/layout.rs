@@ -72,6 +72,7 @@ impl Planned {
     pub(super) fn lay_out(&mut self, case: Case, options: Options, scene: Scene) -> Option<Layout> {
         let mut options = self.narrow(case, options, scene)?;
         self.keep_to_plan(case, &mut options, scene);
+        options.leave_room_for_extras(scene.sites);
         let has_required = options.wants.iter().any(|want| want.is_required);
         options.wants.retain(|want| want.is_required || !has_required);
         let mut shares = options.pack(scene.sites, Site::size)?;

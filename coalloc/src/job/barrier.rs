@@ -148,7 +148,8 @@ impl Job {
         let member = &self.members[index];
         let Granted { at } = member.part.as_ref()?.granted?;
         let world = || self.members.iter().filter(|it| it.is_in_world());
-        let ranked = || world().chain(self.members.iter().filter(|it| it.role == Role::Outside));
+        let is_outside = |it: &&Member| it.role == Role::Outside && it.dropped.is_none();
+        let ranked = || world().chain(self.members.iter().filter(is_outside));
         let before = || ranked().take_while(|other| !std::ptr::eq(*other, member));
         let nodes =
             |member: &'_ Member| member.part.as_ref().map_or(0, |part| part.nodes.len() as u32);

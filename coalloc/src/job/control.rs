@@ -168,6 +168,7 @@ impl Job {
                 pieces.map(|it| Member { subjob: fresh.subjob, ..it.clone() }).collect();
             self.members.extend(if pieces.is_empty() { vec![fresh] } else { pieces });
         }
+        self.idling.forget_deadline();
         if before.hold_barrier != after.hold_barrier {
             self.barrier_is_held = after.hold_barrier;
         }

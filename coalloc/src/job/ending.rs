@@ -84,6 +84,7 @@ impl Job {
         // A lease that lapses is reported only after the refusal of what was to run in it.
         let is_mishap = matches!(outcome, Preempted | NodeFailure { .. } | Lost { .. })
             || (matches!(outcome, Refused { .. }) && part.reservation.is_some());
+        let is_renewed = part.sending != Sending::Sent { revision: self.terms.revision };
         part.unbook(&mut self.leaving, step);
         let mut reason = match is_lone {
             true => format!("at {}: {outcome}", part.site),
@@ -95,9 +96,9 @@ impl Job {
             (Phase::Granted, _) if is_vital => {
                 self.stop(Verdict::after_grant(&outcome, reason), step)
             }
-            (Phase::Gathering, SignatureLapsed) => {
-                self.lapsed = part.sending == Sending::Sent { revision: self.terms.revision };
-                self.wait_again(None, step);
+            (Phase::Gathering, SignatureLapsed) if is_vital || is_renewed => {
+                self.lapsed = !is_renewed;
+                self.replace(index, None, step);
             }
             (Phase::Gathering, HoldLapsed) => self.replace(index, Some(reason), step),
             (
@@ -121,7 +122,8 @@ impl Job {
                 self.stop(Verdict { exit_code, sequel, ..Verdict::failed(reason) }, step);
             }
             (Phase::Gathering, _) => {
-                (self.membership, self.not_before) = (self.membership + 1, None)
+                (self.membership, self.not_before) = (self.membership + 1, None);
+                self.leave_out(index, "another of its pieces could not start", step);
             }
             _ => {}
         }
@@ -208,7 +210,8 @@ impl Job {
         }
         let ran =
             self.parts().any(|part| part.ended.as_ref().is_some_and(|(_, ending)| ending.ran));
-        let failures: Vec<String> = self.members.iter().filter_map(Member::failure).collect();
+        let mut failures = Vec::from_iter(self.members.iter().filter_map(Member::failure));
+        failures.dedup();
         let verdict = match &self.phase {
             Phase::Waiting | Phase::Booking | Phase::Gathering | Phase::Ended { .. } => return,
             Phase::Delegating => return,

@@ -33,6 +33,10 @@ impl Idling {
     pub fn anew(old: &Self) -> Self {
         Self { barrier_deadline: old.barrier_deadline, ..Self::default() }
     }
+
+    pub fn forget_deadline(&mut self) {
+        self.barrier_deadline = None;
+    }
 }
 
 impl Placed {
@@ -154,7 +158,8 @@ impl Job {
     /// What was let go is placed again when a late part checks in: any sooner, it would only idle
     /// again. If no part is late, the job pauses for as long as it `held` its cores.
     pub(super) fn stand_back(&mut self, held: Span, step: &Step) {
-        let is_queueing = self.awaited().any(|(_, part)| part.checked_in.is_none());
+        let is_queueing =
+            self.awaited().any(|(it, part)| it.role == Role::Required && part.checked_in.is_none());
         self.not_before = Some(step.now + if is_queueing { LONGEST_ABSENCE } else { held });
     }
 
@@ -172,8 +177,7 @@ impl Job {
             return false;
         }
         for index in late {
-            self.withdraw(index, step);
-            self.members[index].dropped = Some("it was too late for the start".into());
+            self.leave_out(index, "it was too late for the start", step);
         }
         // What is left may still have to probe, or to wait for its owner.
         self.idling = Idling::default();

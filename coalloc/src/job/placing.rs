@@ -128,6 +128,19 @@ impl Job {
         }
     }
 
+    /// Goes on without a member. The pieces of an optional subjob start together, or not at all.
+    pub(super) fn leave_out(&mut self, index: usize, why: &str, step: &mut Step) {
+        let Member { subjob, role, .. } = self.members[index];
+        for piece in 0..self.members.len() {
+            let member = &self.members[piece];
+            let is_meant = piece == index || (member.subjob == subjob && role == Role::Optional);
+            if is_meant && (member.is_unplaced() || member.live_part().is_some()) {
+                self.withdraw(piece, step);
+                self.members[piece].dropped = Some(why.into());
+            }
+        }
+    }
+
     /// Has a member placed anew. A booked window is for all or none, so then the whole job is.
     pub(super) fn replace(&mut self, index: usize, setback: Option<String>, step: &mut Step) {
         self.withdraw(index, step);

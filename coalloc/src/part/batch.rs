@@ -332,6 +332,10 @@ impl Part {
                 batch.see_over(false, None, step.now);
                 (None, None)
             }
+            BatchState::Stuck(reason) if self.grant.is_some() => {
+                let detail = format!("the batch system has put it aside: {reason}");
+                return self.stop_for_certain(Outcome::SiteFailure { detail }, step);
+            }
             BatchState::Stuck(reason) => {
                 let detail = format!("the batch system would never start it: {reason}");
                 return self.stop(Outcome::Refused { detail }, false, step);

@@ -45,6 +45,12 @@ impl Part {
         }
     }
 
+    /// It replaces a cause that the agents could only guess at.
+    pub(super) fn stop_for_certain(&mut self, outcome: Outcome, step: &mut Step) {
+        self.cause.take_if(|cause| cause.tentative && self.ended.is_none());
+        self.stop(outcome, false, step);
+    }
+
     pub(super) fn verdict_due(&self) -> Option<Moment> {
         let cause = self.cause.as_ref().filter(|cause| cause.tentative && self.ended.is_none())?;
         let due = cause.since + VERDICT_PATIENCE;

@@ -53,6 +53,25 @@ impl Options {
         others.into_iter().for_each(|index| _ = packing.fill(&[index]));
         Some(packing.shares)
     }
+
+    /// Keeps the required members off cores that another needs, if that one has only one site.
+    pub fn leave_room_for_extras(&mut self, sites: &Sites) {
+        let is_bound = |it: &&Want| !it.is_required && it.fits.len() == 1 && it.can_run();
+        for extra in Vec::from_iter(self.wants.iter().filter(is_bound).cloned()) {
+            let site = &extra.fits[0].site;
+            let left =
+                sites.get(site).map_or(0, Site::size).saturating_sub(extra.cores(extra.count));
+            let mut roomy = self.clone();
+            for want in roomy.wants.iter_mut().filter(|it| it.is_required) {
+                let most = left / want.cores_each.max(1);
+                let there = want.fits.iter_mut().filter(|fit| fit.site == *site);
+                there.for_each(|fit| fit.most = fit.most.min(most));
+            }
+            if roomy.pack(sites, Site::size).is_some() {
+                *self = roomy;
+            }
+        }
+    }
 }
 
 impl Want {

@@ -63,3 +63,65 @@ fn a_failed_part_is_placed_elsewhere_while_the_other_keeps_its_place() {
     scene.on(Event::Placed(at_once([Choice::new(site(2), 2, true)])));
     assert_eq!(grants(scene.report_as(2, 3, checked_in(2))).len(), 2);
 }
+
+#[test]
+fn a_part_that_misses_the_signatures_end_costs_the_others_nothing() {
+    let mut scene = with_south(Role::Optional, |_| {});
+    scene.check_in(0);
+    assert_eq!(ranks(scene.end(1, Outcome::SignatureLapsed, false)), [(0, 2, Some(0))]);
+
+    let mut scene = with_south(Role::Required, |_| {});
+    assert_eq!(scene.end(1, Outcome::SignatureLapsed, false), []);
+    assert!(scene.job.members()[0].live_part().is_some() && !scene.job.wants_placing());
+}
+
+#[test]
+fn the_pieces_of_an_optional_subjob_are_left_out_together() {
+    for fails in [true, false] {
+        let mut scene = Scene::described(2, |job| job.subjobs[1].barrier = Role::Optional);
+        let piece = |at, count| Choice::new(site(at), count, false);
+        let shares = vec![vec![piece(0, 2)], vec![piece(1, 1), piece(2, 1)]];
+        scene.on(Event::Placed(Plan { start: None, shares }));
+        (0..2).for_each(|part| drop(scene.check_in(part)));
+        let orders = match fails {
+            true => scene.end(2, Outcome::CancelledBySite, false),
+            false => [scene.tick(), scene.tick()].concat(),
+        };
+        assert!(orders.contains(&to(1, Instruction::Stop)), "{orders:?}");
+        assert!(scene.job.members()[1..].iter().all(|it| it.live_part().is_none()));
+    }
+}
+
+#[test]
+fn an_outside_part_with_no_site_takes_no_ranks() {
+    let mut scene = Scene::described(2, |job| job.subjobs[1].barrier = Role::Outside);
+    let shares = vec![vec![Choice::new(site(0), 2, false)], vec![]];
+    scene.on(Event::Placed(Plan { start: None, shares }));
+    assert_eq!(ranks(scene.report_as(0, 1, checked_in(0))), [(0, 2, Some(0))]);
+}
+
+#[test]
+fn a_part_that_was_let_go_does_not_stay_away_for_an_optional_one() {
+    let mut scene = with_south(Role::Optional, |_| {});
+    scene.check_in(0);
+    scene.on(Event::LinkDown(site(0)));
+    (0..2).for_each(|_| drop(scene.tick()));
+    let let_go = scene.now;
+    assert!(scene.job.has_unplaced_members() && !scene.job.wants_placing());
+    scene.tick();
+    assert!(scene.job.wants_placing() && scene.now - let_go < Span::from_hours(1));
+}
+
+#[test]
+fn a_change_starts_the_barriers_timeout_anew() {
+    let mut scene =
+        with_south(Role::Required, |job| job.barrier_timeout = Some(Span::from_secs(9)));
+    scene.check_in(0);
+    let mut longer = Mandate { revision: 2, ..scene.mandate.clone() };
+    longer.description.barrier_timeout = Some(Span::from_hours(2));
+    longer.sites = [0, 1].map(|it| (site(it), "/CN=Site".parse().unwrap())).into();
+    scene.job.revise(&scene.mandate, &longer, scene.now).unwrap();
+    scene.wait(10_000);
+    scene.on(Event::Tick);
+    assert_eq!(scene.job.live_parts().count(), 2, "{:?}", scene.verdict());
+}

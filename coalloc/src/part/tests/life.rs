@@ -132,6 +132,16 @@ fn the_batch_system_says_why_it_interrupted_a_job() {
 }
 
 #[test]
+fn a_running_job_that_the_batch_system_puts_aside_is_removed_with_its_reason() {
+    let mut scene = Scene::running(1);
+    scene.end(0, Outcome::Signalled { rank: 10, signal: 15 }, true);
+    scene.on(Event::Polled(BatchState::Stuck("disk quota".into())));
+    let detail = "the batch system has put it aside: disk quota".into();
+    assert_eq!(scene.outcome(), Some(Outcome::SiteFailure { detail }));
+    assert_eq!(calls(scene.tick()), [Call::Act(id(), BatchAction::Cancel)]);
+}
+
+#[test]
 fn an_agent_that_never_came_is_explained_by_the_batch_log() {
     let mut scene = Scene::queued(1);
     scene.poll(BatchState::Finished(None));
