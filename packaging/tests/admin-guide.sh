@@ -1,72 +1,96 @@
 #!/bin/bash
 # Runs every command of docs/admin.md, with the .deb in DIR, in front of real Slurm. Run as root.
 #   admin-guide.sh DIR
-# It all happens in a throw-away copy of this machine, with its own network and processes and
-# without the checkout. systemctl.sh stands in for systemd; nothing else is faked. Slurm must be
-# installed, as `.ci/batch/slurm.sh start` leaves it.
+# It all happens in a throw-away copy of this machine, which systemd-nspawn boots with its own
+# network and without the checkout. Slurm must be installed, as `.ci/batch/slurm.sh start` leaves it.
 set -euo pipefail
 # The names that the guide uses, and the account of the admin who follows it.
 gate=gate.example.org broker=broker.example.org admin=gridadmin
+kit=/opt/test
 
 fail() { echo "admin-guide.sh: $*" >&2 && exit 1; }
 
-copy_machine() {
+boot_copy() {
     local checkout layers=$1 root=$1/root packages=$2
     checkout=$(realpath "$(dirname "$(readlink -f "$0")")/../..")
     mount -t tmpfs layers "$layers"
     mkdir -m 755 "$layers"/{upper,work,root}
     mount -t overlay machine -o "lowerdir=/,upperdir=$layers/upper,workdir=$layers/work" "$root"
-    mount -t proc proc "$root/proc"
-    for it in dev sys; do mount --rbind "/$it" "$root/$it"; done
-    for it in /run /tmp "$checkout"; do
-        mkdir -p "$root$it"
-        mount -t tmpfs -o mode=755 empty "$root$it"
-    done
-    chmod 1777 "$root/tmp"
-    rm -rf "$root"/{etc/grid-security,etc/downbeat,var/lib/downbeat}
-    mkdir -p "$root"/run/{test,systemd/system}
-    cp "$0" "$checkout"/.ci/batch/{common,slurm}.sh "$packages"/*.deb "$root/run/test"
-    sed -n '/^```sh$/,/^```$/{/^```/!p}' "$checkout/docs/admin.md" >"$root/run/test/guide.sh"
-    install "$checkout/packaging/tests/systemctl.sh" "$root/usr/bin/systemctl"
-    exec env -i PATH=/usr/sbin:/usr/bin chroot "$root" /run/test/admin-guide.sh --follow
+    # With no units of its own, the copy starts none of this machine's services.
+    rm -rf "$root"/{etc/grid-security,etc/downbeat,var/lib/downbeat} "$root"/etc/systemd/system/*
+    install -D -t "$root$kit" "$0" "$checkout"/.ci/batch/{common,slurm}.sh "$packages"/*.deb
+    sed -n '/^```sh$/,/^```$/{/^```/!p}' "$checkout/docs/admin.md" >"$root$kit/guide.sh"
+    cat >"$root/etc/systemd/system/admin-guide.service" <<UNIT
+[Unit]
+Wants=dbus.service
+SuccessAction=exit
+FailureAction=exit
+[Service]
+Type=oneshot
+ExecStart=$kit/admin-guide.sh --follow
+StandardOutput=file:$kit/log
+TimeoutStartSec=8min
+TimeoutStopSec=2
+UNIT
+    local status=0
+    systemd-nspawn --quiet --register=no --keep-unit --link-journal=no --console=passive --private-network \
+        --directory "$root" --hostname $gate --tmpfs "$checkout" --boot -- --unit=admin-guide.service || status=$?
+    cat "$root$kit/log"
+    ((status == 0)) && grep -q '^The admin guide works' "$root$kit/log"
 }
 
 # What the guide starts from: a submit host with two names, and an account that may use sudo.
 furnish() {
-    ip link set lo up
     ip address add 127.0.0.2 dev lo # Slurm resolves no name on a machine that has only 127.0.0.1.
     hostname $gate
     echo "127.0.0.1 localhost $gate ${gate%%.*} $broker" >/etc/hosts
-    BATCH_DIR=/run/slurm /run/test/slurm.sh start
+    BATCH_DIR=/run/slurm $kit/slurm.sh start
     ln -sf /run/slurm/slurm.conf /etc/slurm/slurm.conf
     useradd -m -s /bin/bash $admin
     echo "$admin ALL=(ALL) NOPASSWD: ALL" >/etc/sudoers.d/$admin
-    install -m 644 /run/test/*.deb /home/$admin
+    install -m 644 $kit/*.deb /home/$admin
 }
 
 expect() {
     "${@:2}" >/dev/null || fail "it is not so that $1"
 }
 
+as_admin() { runuser -l $admin -c "set -o pipefail; export DOWNBEAT_URL=https://$broker:8443; $1"; }
+property() { systemctl show --value --property "$1" "$2"; }
+
 listens_as() {
     [[ $(ss -Hltne "sport = $1") == *" uid:$(id -u "$2") "* ]]
 }
 
+outlive_the_servers() {
+    as_admin "mkfifo gate"
+    as_admin "downbeat run -- cat /home/$admin/gate | grep -x survived" &
+    exec 3>"/home/$admin/gate" # This returns when the job runs.
+    systemctl reload downbeat-{gatekeeper,broker}
+    systemctl kill --kill-whom=main --signal=KILL downbeat-{gatekeeper,broker}
+    echo survived >&3
+    exec 3>&-
+    expect "a job outlives both servers, and systemd brings them back" wait $!
+}
+
 follow() {
-    (($$ == 1)) || fail "this changes the machine, so it runs only in the copy"
-    trap '(($? == 0)) || tail -n 15 /run/slurm/slurmctld.log /var/log/downbeat-*.log' EXIT
+    [[ $(systemd-detect-virt) == systemd-nspawn && $0 == "$kit"/* ]] ||
+        fail "this changes the machine, so it runs only in the copy"
+    trap '(($? == 0)) || { tail -n 15 /run/slurm/slurmctld.log; journalctl -n 40 -u "downbeat-*"; }' EXIT
     furnish
-    runuser -l $admin -c 'bash -eux -o pipefail /run/test/guide.sh' </dev/null | tee /run/test/printed
-    expect "the job printed its account, site and Slurm job" grep -E "^$admin at north in Slurm job [0-9]+$" /run/test/printed
+    runuser -l $admin -c "bash -eux -o pipefail $kit/guide.sh" | tee $kit/printed
+    expect "the job printed its account, site and Slurm job" grep -E "^$admin at north in Slurm job [0-9]+$" $kit/printed
     local job
-    job=$(grep -oPm 1 'in Slurm job \K[0-9]+' /run/test/printed)
+    job=$(grep -oPm 1 'in Slurm job \K[0-9]+' $kit/printed)
     expect "Slurm ran that job as the user" grep "^JobId=$job UserId=$admin(.* JobState=COMPLETED" /run/slurm/jobcomp.log
-    expect "the broker has it as done" runuser -l $admin -c "downbeat status last --json --url https://$broker:8443 | jq -e '.state == \"done\"'"
+    expect "the broker has it as done" as_admin "downbeat status last --json | jq -e '.state == \"done\"'"
     expect "an unprivileged daemon has port 2119" listens_as 2119 downbeat
     expect "an unprivileged broker has port 8443" listens_as 8443 downbeat-broker
     for unit in downbeat-{gatekeeper,broker}; do
-        expect "the upgrade restarted $unit" test "$(readlink "/proc/$(<"/run/$unit.pid")/exe")" = /usr/bin/downbeat
+        expect "the upgrade restarted $unit" test "$(readlink "/proc/$(property MainPID "$unit")/exe")" = /usr/bin/downbeat
+        expect "$unit has not failed" test "$(property NRestarts "$unit")" = 0
     done
+    outlive_the_servers
     expect "there are man pages" grep -e --walltime <(man downbeat-run)
     expect "OpenSSL's notice is there" grep ^openssl-src /usr/share/doc/downbeat/copyright
     dpkg --purge downbeat
@@ -75,11 +99,11 @@ follow() {
 }
 
 case ${1:?usage: admin-guide.sh DIR} in
---copy) copy_machine "${@:2}" ;;
+--copy) boot_copy "${@:2}" ;;
 --follow) follow ;;
 *)
     layers=$(mktemp -d)
     trap 'rmdir "$layers"' EXIT
-    timeout --signal KILL 10m unshare --mount --net --uts --ipc --pid --fork --kill-child "$0" --copy "$layers" "$1"
+    timeout --signal KILL 10m unshare --mount --pid --fork --mount-proc --kill-child "$0" --copy "$layers" "$1"
     ;;
 esac
