@@ -216,6 +216,27 @@ fn a_site_that_stays_away_after_a_restore_keeps_nothing_running_or_held() {
 }
 
 #[test]
+fn a_job_that_is_cancelled_in_doubt_is_stopped_when_its_site_is_back_also_after_a_restart() {
+    let mut grid = Grid::of([Site::fork("north", 1)]);
+    let (pids, never) = (grid.trace(), grid.gate());
+    let stays = format!("{}; {}", pids.note("$$"), never.wait());
+    grid.kill("north");
+    let job = grid.user.submit(json!({"command": stays}));
+    back_up(&grid, BROKER);
+    grid.start("north");
+    pids.reaches(1);
+    grid.kill("north");
+    lose_and_restore(&mut grid, BROKER);
+    grid.start(BROKER);
+    job.command(&["cancel"]).exits(0);
+    job.reaches(JobState::Cancelled);
+    grid.restart(BROKER);
+    assert_eq!(pids.living().len(), 1);
+    grid.start("north");
+    eventually("it is stopped", || pids.living().is_empty());
+}
+
+#[test]
 fn a_backup_is_private_and_whole_or_is_refused() {
     let mut grid = Grid::of([Site::fork("north", 1)]);
     let job = held_with_input(&mut grid, "kept");

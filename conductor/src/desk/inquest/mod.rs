@@ -2,6 +2,7 @@
 //! of them. Any of them may have run since the backup was taken.
 
 mod arrays;
+mod cancelled;
 mod orphans;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -56,6 +57,7 @@ impl Desk {
         let done = Change::NoteRemoved { topic: RESTORED, name: RESTORED.into() };
         self.round.changes.extend(is_restored.then_some(done));
         self.load_unrecalled(is_restored).await?;
+        self.load_cancelled().await?;
         Ok(is_restored)
     }
 
@@ -199,8 +201,7 @@ impl Desk {
         if what == Some(Control::Cancel) {
             let root = self.jobs.get_mut(ticket).map(|it| std::mem::take(&mut it.record.traces));
             self.stop_strays(root.iter().flatten());
-            let unheard = Doubt { awaited, is_cancelled: true, ..Doubt::default() };
-            self.inquest.open.extend((!unheard.awaited.is_empty()).then_some((name, unheard)));
+            self.await_cancelled(name, awaited);
         }
         Ok(())
     }
@@ -231,9 +232,9 @@ impl Desk {
     }
 
     fn close_case(&mut self, name: &Name) {
-        let Some(Doubt { tickets, mut traces, .. }) = self.inquest.open.remove(name) else {
-            return;
-        };
+        let Some(doubt) = self.inquest.open.remove(name) else { return };
+        self.round.changes.extend(doubt.is_cancelled.then(|| cancelled::forget(name)));
+        let Doubt { tickets, mut traces, .. } = doubt;
         self.book_deferred_usage(name, &traces);
         for ticket in &tickets {
             // An array sees to its own allocations.
