@@ -17,6 +17,8 @@ use crate::{StoreError, sqlite};
 
 const READERS: u32 = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// For a statement or a row of PostgreSQL. A connection can be lost without a sign.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 const PARAMETERS: [&str; 11] = [
     "sslmode",
@@ -140,11 +142,11 @@ impl Connection {
         }
     }
 
-    /// How long one step of a commit may take. A connection can be lost without a sign.
+    /// How long one step of a commit may take.
     pub fn patience(&self) -> Duration {
         match self {
             Self::Sqlite(_) => Duration::MAX,
-            Self::Postgres(_) => Duration::from_secs(60),
+            Self::Postgres(_) => PATIENCE,
         }
     }
 

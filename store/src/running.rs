@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, FromRow, SqlSafeStr};
 
-use crate::database::{Connection, Database, Kind};
+use crate::database::{Connection, Database, Kind, PATIENCE, in_time};
 use crate::error::Failure;
 use crate::sql::{Query, Value};
 
@@ -62,10 +62,19 @@ impl Query<'_> {
         }
     }
 
-    pub fn stream<T: Row>(self, database: &Database) -> BoxStream<'_, Result<T, Failure>> {
+    pub fn stream<'d, T: Row>(self, database: &'d Database) -> BoxStream<'d, Result<T, Failure>> {
         match &database.0 {
             Kind::Sqlite(file) => file.stream(self, T::of_sqlite),
-            Kind::Postgres(pool) => bound!(self, sqlx::query_as).fetch(pool).err_into().boxed(),
+            Kind::Postgres(pool) => {
+                let rows = bound!(self, sqlx::query_as).fetch(pool).err_into::<Failure>();
+                let next = |mut rows: BoxStream<'d, _>| {
+                    in_time(
+                        PATIENCE,
+                        async move { Ok(rows.try_next().await?.map(|it| (it, rows))) },
+                    )
+                };
+                stream::try_unfold(rows.boxed(), next).boxed()
+            }
         }
     }
 

@@ -103,3 +103,22 @@ async fn real_postgres_that_does_not_answer_a_commit_is_given_up() {
     store.commit(&[note("after")]).await.unwrap();
     assert_eq!(notes(&store).await, ["after", "before"]);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn real_postgres_that_does_not_answer_a_read_is_given_up() {
+    let server = Postgres::new();
+    let store = open(&server.database(), "first-id").await.unwrap();
+    let mut admin = PgConnection::connect(&server.url()).await.unwrap();
+    let stall = "ALTER TABLE notes RENAME TO kept;
+                 CREATE VIEW notes AS SELECT * FROM kept WHERE (SELECT pg_sleep(600)) IS NOT NULL";
+    sqlx::raw_sql(stall).execute(&mut admin).await.unwrap();
+    let read = tokio::spawn(async move { store.notes::<String>("any").await });
+    let asleep = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+    while sqlx::query(asleep).fetch_optional(&mut admin).await.unwrap().is_none() {
+        assert!(!read.is_finished());
+    }
+    tokio::time::pause();
+    let stalled = timeout(Duration::from_secs(300), read).await;
+    assert!(stalled.unwrap().unwrap().unwrap_err().is_passing());
+}
