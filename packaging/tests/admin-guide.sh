@@ -29,14 +29,15 @@ FailureAction=exit
 Type=oneshot
 ExecStart=$kit/admin-guide.sh --follow
 StandardOutput=file:$kit/log
-TimeoutStartSec=8min
+TimeoutStartSec=3min
 TimeoutStopSec=2
 UNIT
-    local status=0
-    systemd-nspawn --quiet --register=no --keep-unit --link-journal=no --console=passive --private-network \
-        --directory "$root" --hostname $gate --tmpfs "$checkout" --boot -- --unit=admin-guide.service || status=$?
+    # A console that nobody reads would fill up, and stop systemd.
+    timeout --signal KILL 4m systemd-nspawn --quiet --register=no --keep-unit --link-journal=no \
+        --console=read-only --private-network --directory "$root" --hostname $gate --tmpfs "$checkout" \
+        --boot -- --unit=admin-guide.service </dev/null >"$layers/console" || tail "$layers/console"
     cat "$root$kit/log"
-    ((status == 0)) && grep -q '^The admin guide works' "$root$kit/log"
+    grep -q '^The admin guide works' "$root$kit/log"
 }
 
 # What the guide starts from: a submit host with two names, and an account that may use sudo.
@@ -104,6 +105,6 @@ case ${1:?usage: admin-guide.sh DIR} in
 *)
     layers=$(mktemp -d)
     trap 'rmdir "$layers"' EXIT
-    timeout --signal KILL 10m unshare --mount --pid --fork --mount-proc --kill-child "$0" --copy "$layers" "$1"
+    unshare --mount --pid --fork --mount-proc --kill-child "$0" --copy "$layers" "$1"
     ;;
 esac
