@@ -113,9 +113,10 @@ struct Skimmed<'a> {
 
 impl Commons {
     pub fn keep(&mut self, mandate: &Mandate) -> Signed {
+        let sites = self.site_lists.find(&mandate.sites);
         Signed {
             description: self.outline(mandate.description.clone()),
-            sites: self.site_lists.share(Arc::new(mandate.sites.clone())),
+            sites: sites.unwrap_or_else(|| self.site_lists.share(Arc::new(mandate.sites.clone()))),
             expires: mandate.expires,
             leanings: mandate.step.as_ref().map(|_| Box::default()),
         }

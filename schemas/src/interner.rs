@@ -16,9 +16,13 @@ impl<T: ?Sized> Default for Interner<T> {
 }
 
 impl<T: Ord + ?Sized> Interner<T> {
+    pub fn find(&self, value: &T) -> Option<Arc<T>> {
+        self.values.get(value).cloned()
+    }
+
     pub fn share(&mut self, value: Arc<T>) -> Arc<T> {
-        if let Some(known) = self.values.get(&value) {
-            return known.clone();
+        if let Some(known) = self.find(&value) {
+            return known;
         }
         if self.values.len() >= self.tidy_at {
             self.values.retain(|value| Arc::strong_count(value) > 1);
