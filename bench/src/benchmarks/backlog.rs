@@ -5,7 +5,7 @@ use downbeat_schemas::{JobId, JobState};
 use serde_json::{Value, json};
 
 use crate::report::{Goal, Report};
-use crate::rig::{CLIENTS, Grid, Site, User, add_history, concurrently, rate, repeat, time};
+use crate::rig::{CLIENTS, Grid, Site, User, add_history, concurrently, rate, time};
 use crate::{Options, Result};
 
 const KEPT_UP: Goal = Goal::RatioAtLeast(0.8);
@@ -14,35 +14,24 @@ const SMALL: Goal = Goal::MedianUnder(500.0);
 /// So that there are some to list, and to ask about.
 const FEW: usize = 200;
 
-struct Figure {
-    measure: &'static str,
-    unit: &'static str,
-    samples: Vec<f64>,
-    goal: Option<Goal>,
+/// A broker's user, and the jobs that wait there.
+struct Side {
+    user: User,
+    waiting: Vec<JobId>,
 }
 
 pub async fn run(options: &Options, report: &mut Report) -> Result {
     let (sites, ended) = (options.size(100, 40), options.size(1_000_000, 10_000));
     let waiting = options.size(100_000, 3000);
-    let empty = {
-        let (_grid, user) = raise(options, 2).await?;
-        let jobs = add_waiting(&user, FEW).await?;
-        measure(options, &user, &jobs).await?
-    };
-
     let (mut grid, user) = raise(options, sites).await?;
     let original = user.submit_trivial("free").await?;
     user.finish(&original).await?;
     let original = user.client.status(original.as_str()).await?;
     add_history(&mut grid, &[original], ended, |_| 0).await?;
-    let user = grid.user(0, "broker").await?;
-    let jobs = add_waiting(&user, waiting).await?;
-    let loaded = measure(options, &user, &jobs).await?;
+    let crowded = add_waiting(grid.user(0, "broker").await?, waiting).await?;
+    let (_small_grid, user) = raise(options, 2).await?;
+    compare(options, report, [&crowded, &add_waiting(user, FEW).await?]).await?;
     let load = format!("{sites} sites, {ended} ended, {waiting} waiting");
-    for (Figure { measure, unit, samples, goal }, empty) in loaded.into_iter().zip(empty) {
-        let row = report.row(measure, unit, &samples).beside("empty", &empty.samples);
-        goal.map(|goal| row.goal(goal));
-    }
     let peak = grid.server("broker")?.peak_memory()?;
     report.row(&format!("The broker's peak RSS: {load}"), "MB", &[peak]).goal(SMALL);
 
@@ -52,7 +41,7 @@ pub async fn run(options: &Options, report: &mut Report) -> Result {
         let restart = time(async {
             grid.server("broker")?.start_again().await?;
             let user = grid.user(0, "broker").await?;
-            user.check_state(&jobs[0], JobState::Waiting).await?;
+            user.check_state(&crowded.waiting[0], JobState::Waiting).await?;
             user.run_trivial("free").await
         });
         restarts.push(restart.await? / 1e3);
@@ -86,46 +75,70 @@ fn for_any_busy_site(number: usize) -> Value {
     })
 }
 
-async fn add_waiting(user: &User, count: usize) -> Result<Vec<JobId>> {
-    concurrently(count, async |number| Ok(user.submit(&for_any_busy_site(number)).await?.id)).await
+async fn add_waiting(user: User, count: usize) -> Result<Side> {
+    let submit = async |number| Ok(user.submit(&for_any_busy_site(number)).await?.id);
+    Ok(Side { waiting: concurrently(count, submit).await?, user })
 }
 
-async fn measure(options: &Options, user: &User, waiting: &[JobId]) -> Result<Vec<Figure>> {
-    let (samples, rounds) = (options.size(100, 3), options.size(5, 1));
-    let (jobs, tasks) = (options.size(400, 20), options.size(5000, 100));
-    let mut figures = vec![];
-    let mut note =
-        |measure, unit, goal, samples| figures.push(Figure { measure, unit, samples, goal });
-    let complete = async |_| user.run_trivial("free").await;
-    // Opens the connections.
-    concurrently(CLIENTS, complete).await?;
+/// Each sample is taken at both in turn, since a machine's speed drifts by more than they differ.
+async fn in_turn(
+    [crowded, empty]: [&Side; 2],
+    count: usize,
+    sample: impl AsyncFn(&Side, usize) -> Result<f64>,
+) -> Result<[Vec<f64>; 2]> {
+    let mut samples = [vec![], vec![]];
+    for number in 0..count {
+        samples[0].push(sample(crowded, number).await?);
+        samples[1].push(sample(empty, number).await?);
+    }
+    Ok(samples)
+}
 
-    let timed = async |arguments: &[&str]| time(user.downbeat(arguments)).await;
-    let named = repeat(samples, async || timed(&["run", "--site=free", "/bin/true"]).await).await?;
-    note("One job, submit to done", "ms", Some(AS_QUICK), named);
-    let unnamed = repeat(samples, async || timed(&["run", "/bin/true"]).await).await?;
-    note("The same, for any site", "ms", None, unnamed);
-    let completed = repeat(rounds, async || rate(jobs, complete).await).await?;
+async fn compare(options: &Options, report: &mut Report, sides: [&Side; 2]) -> Result {
+    let (samples, rounds) = (options.size(100, 3), options.size(9, 1));
+    let (jobs, tasks) = (options.size(400, 20), options.size(5000, 100));
+    let mut note = |measure, unit, goal: Option<Goal>, [crowded, empty]: [Vec<f64>; 2]| {
+        let row = report.row(measure, unit, &crowded).beside("empty", &empty);
+        goal.map(|goal| row.goal(goal));
+    };
+    let complete =
+        async |it: &Side, jobs| rate(jobs, async |_| it.user.run_trivial("free").await).await;
+    // Opens the connections.
+    in_turn(sides, 1, async |it, _| complete(it, CLIENTS).await).await?;
+
+    let timed = async |it: &Side, arguments: &[&str]| time(it.user.downbeat(arguments)).await;
+    let named = async |it: &Side, _| timed(it, &["run", "--site=free", "/bin/true"]).await;
+    note("One job, submit to done", "ms", Some(AS_QUICK), in_turn(sides, samples, named).await?);
+    let unnamed = async |it: &Side, _| timed(it, &["run", "/bin/true"]).await;
+    note("The same, for any site", "ms", None, in_turn(sides, samples, unnamed).await?);
+    let completed = in_turn(sides, rounds, async |it, _| complete(it, jobs).await).await?;
     note("Completed, through the API", "jobs/s", Some(KEPT_UP), completed);
     let array = ["run", "--site=free", "--array", &format!("1-{tasks}"), "/bin/true"];
-    let tasks = repeat(rounds, async || Ok(tasks as f64 * 1e3 / timed(&array).await?)).await?;
-    note("Array tasks", "tasks/s", Some(KEPT_UP), tasks);
+    let array = async |it: &Side, _| Ok(tasks as f64 * 1e3 / timed(it, &array).await?);
+    note("Array tasks", "tasks/s", Some(KEPT_UP), in_turn(sides, rounds, array).await?);
 
-    let mut spaced = waiting.iter().step_by(waiting.len() / samples).cycle();
-    let status = async || {
-        time(user.check_state(spaced.next().ok_or("no job waits")?, JobState::Waiting)).await
+    let status = async |it: &Side, number| {
+        let job = &it.waiting[number * it.waiting.len() / samples];
+        time(it.user.check_state(job, JobState::Waiting)).await
     };
-    note("The status of a waiting job", "ms", None, repeat(samples, status).await?);
-    let list = async || time(async { Ok(user.client.jobs(&JobQuery::active()).await?) }).await;
-    note("A list of 100 waiting jobs", "ms", None, repeat(samples, list).await?);
+    note("The status of a waiting job", "ms", None, in_turn(sides, samples, status).await?);
+    let list = async |it: &Side, _| {
+        time(async { Ok(it.user.client.jobs(&JobQuery::active()).await?) }).await
+    };
+    note("A list of 100 waiting jobs", "ms", None, in_turn(sides, samples, list).await?);
 
-    let accepted = repeat(rounds, async || user.acceptance_rate("busy1", 2 * jobs).await).await?;
-    note("Accepted, for a busy site", "jobs/s", Some(KEPT_UP), accepted);
-    let for_any_site = async || {
+    let accept = async |it: &Side, _| it.user.acceptance_rate("busy1", 2 * jobs).await;
+    note(
+        "Accepted, for a busy site",
+        "jobs/s",
+        Some(KEPT_UP),
+        in_turn(sides, rounds, accept).await?,
+    );
+    let for_any_site = async |Side { user, .. }: &Side, _| {
         let signed = (0..2 * jobs).map(|number| user.sign(&for_any_busy_site(number)));
         let signed = signed.collect::<Result<Vec<_>>>()?;
         rate(signed.len(), async |index| Ok(user.client.submit(&signed[index]).await?)).await
     };
-    note("The same, for any site", "jobs/s", None, repeat(rounds, for_any_site).await?);
-    Ok(figures)
+    note("The same, for any site", "jobs/s", None, in_turn(sides, rounds, for_any_site).await?);
+    Ok(())
 }

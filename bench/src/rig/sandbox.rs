@@ -16,7 +16,7 @@ use crate::Result;
 /// Below Linux's ephemeral range, so that no outgoing connection takes one meanwhile.
 const PORTS: Range<u16> = 25_000..32_000;
 
-/// Its end is that of every descendant of this process, so there is one at a time.
+/// Its end is that of every descendant of this process, so several must end together.
 pub struct Sandbox {
     directory: TempDir,
     accounts: Vec<String>,
