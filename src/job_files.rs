@@ -96,7 +96,7 @@ fn name_of(path: &Path) -> String {
     if is_stdin(path) { "stdin".into() } else { escaped(path.display()) }
 }
 
-fn is_stdin(path: &Path) -> bool {
+pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use downbeat_schemas::JobState;
-use miette::{Result, WrapErr};
+use miette::{Result, WrapErr, bail};
 use serde_json::json;
 
 use crate::additions::Additions;
@@ -44,6 +44,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let requests = args.requests;
     let mut drafts = vec![];
     for file in &args.files {
+        if !job_files::is_stdin(file) && matches!(file.try_exists(), Ok(false)) {
+            let file = escaped(file.display());
+            bail!(help = "to run a command, use `downbeat run`", "there is no job file {file}");
+        }
         let (mut draft, _) = job_files::draft_with(file, &profile, &args.additions)?;
         let name = escaped(file.display());
         draft.contacts.retain(|_| requests.site.is_none());

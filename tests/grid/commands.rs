@@ -117,6 +117,12 @@ fn a_second_ctrl_c_does_not_wait_for_outputs() {
 }
 
 #[test]
+fn submit_given_a_command_points_to_run() {
+    let grid = Grid::of([Site::fork("north", 1)]);
+    grid.user.downbeat(&["submit", "--", "echo", "hello"]).is_refused("use `downbeat run`");
+}
+
+#[test]
 fn an_option_that_spoils_one_file_keeps_all_back() {
     let grid = Grid::of([Site::fork("north", 4)]);
     let [wide, narrow] = [4, 1].map(|it| grid.user.write(&json!({"command": "true", "count": it})));
