@@ -119,5 +119,5 @@ impl Switchboard {
 fn first_part(job: &Job) -> Option<&Placed> {
     let behind_barrier = job.members().iter().filter(|member| member.role != Role::Outside);
     let mut parts = behind_barrier.filter_map(|member| member.part.as_ref());
-    parts.find(|part| part.ended.as_ref().is_none_or(|(_, ending)| ending.ran))
+    parts.find(|part| part.ended.as_deref().is_none_or(|(_, ending)| ending.ran))
 }

@@ -2,7 +2,7 @@
 
 use downbeat_schemas::link::Event;
 use downbeat_schemas::{Envelope, JobId, PlacementId, Subject};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{Stream, StreamExt};
 use serde::de::DeserializeOwned;
 
 use crate::sql::query;
@@ -11,9 +11,11 @@ use crate::{AttemptKey, Store, StoreError, decode, decode_all, signed};
 const REPORTS_PAGE: i64 = 128;
 
 impl Store {
-    pub async fn unsettled_parts<T: DeserializeOwned>(&self) -> Result<Vec<T>, StoreError> {
+    pub fn unsettled_parts<T: DeserializeOwned>(
+        &self,
+    ) -> impl Stream<Item = Result<T, StoreError>> {
         let rows = query("SELECT record FROM parts WHERE NOT settled").stream(&self.database);
-        rows.map(|row: Result<(String,), _>| decode(&row?.0)).try_collect().await
+        rows.map(|row: Result<(String,), _>| decode(&row?.0))
     }
 
     pub async fn part<T: DeserializeOwned>(

@@ -80,7 +80,8 @@ impl Job {
         let member = &mut self.members[index];
         let Some(part) = member.part.as_mut() else { return };
         let outcome = ending.outcome.clone();
-        part.ended = Some((at, Ending { ran: ending.ran && part.granted.is_some(), ..ending }));
+        let ran = ending.ran && part.granted.is_some();
+        part.ended = Some(Box::new((at, Ending { ran, ..ending })));
         // A lease that lapses is reported only after the refusal of what was to run in it.
         let is_mishap = matches!(outcome, Preempted | NodeFailure { .. } | Lost { .. })
             || (matches!(outcome, Refused { .. }) && part.reservation.is_some());
@@ -209,7 +210,7 @@ impl Job {
             return;
         }
         let ran =
-            self.parts().any(|part| part.ended.as_ref().is_some_and(|(_, ending)| ending.ran));
+            self.parts().any(|part| part.ended.as_deref().is_some_and(|(_, ending)| ending.ran));
         let mut failures = Vec::from_iter(self.members.iter().filter_map(Member::failure));
         failures.dedup();
         let verdict = match &self.phase {

@@ -49,7 +49,7 @@ pub struct Placed {
     /// The fence at which its ranks wait for the other parts'.
     pub(super) fence: Option<Box<Fence>>,
     pub results: Option<Box<Results>>,
-    pub ended: Option<(Moment, Ending)>,
+    pub ended: Option<Box<(Moment, Ending)>>,
     #[serde(skip)]
     pub(super) touch: Touch,
 }
@@ -186,7 +186,7 @@ impl Placed {
 
     /// Ends it here, without waiting for its site's word.
     pub(super) fn abandon(&mut self, ending: Ending, leaving: &mut Vec<Leaver>, step: &mut Step) {
-        self.ended = Some((step.now, ending));
+        self.ended = Some(Box::new((step.now, ending)));
         leaving.extend(
             self.is_sent().then(|| Leaver { serial: self.serial, site: self.site.clone() }),
         );

@@ -126,7 +126,7 @@ impl Member {
 
 impl Placed {
     fn outcome(&self) -> Option<&Outcome> {
-        self.ended.as_ref().map(|(_, ending)| &ending.outcome)
+        self.ended.as_deref().map(|(_, ending)| &ending.outcome)
     }
 
     fn state(&self) -> SubjobState {

@@ -138,7 +138,7 @@ impl Desk {
         let record = &entry.record;
         let (number, status) = (record.kin.as_ref()?.number, record.job.status());
         let part = record.job.members().first().and_then(|member| member.part.as_ref());
-        let outcome = part.and_then(|part| part.ended.as_ref()).map(|(_, it)| &it.outcome);
+        let outcome = part.and_then(|part| part.ended.as_deref()).map(|(_, it)| &it.outcome);
         let has_results = record.job.results().next().is_some();
         let delivered = status.state == JobState::Done
             || allocations::has_kept(&entry.signed.description, has_results, outcome);

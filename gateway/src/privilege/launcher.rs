@@ -25,6 +25,13 @@ use crate::config::MultiUser;
 use crate::error::cannot;
 use crate::{Config, StartError};
 
+/// Left alone, glibc keeps the memory of a long listing for good, and once for each thread.
+const THRIFTY_MALLOC: [(&str, &str); 3] = [
+    ("MALLOC_ARENA_MAX", "1"),
+    ("MALLOC_MMAP_THRESHOLD_", "1500000"),
+    ("MALLOC_TRIM_THRESHOLD_", "3000000"),
+];
+
 /// The arguments that make this program play its other parts.
 pub trait Programs {
     /// They lead to [`become_daemon`](crate::become_daemon).
@@ -83,8 +90,7 @@ impl Launcher {
         let (line, daemon_end) = LauncherLine::pair().map_err(cannot("make a socket"))?;
         let account = Account::for_daemon(&self.rules)?;
         let daemon = self.command(&account, programs.daemon(), daemon_end);
-        // With a heap for each thread, glibc would keep a long listing's memory once in each.
-        let daemon = daemon.and_then(|mut it| it.env("MALLOC_ARENA_MAX", "1").spawn());
+        let daemon = daemon.and_then(|mut it| it.spawn());
         let mut daemon = daemon.map_err(cannot("start the daemon"))?;
         pass_on_signals(&daemon).map_err(cannot("catch signals"))?;
         while let Some((account, socket)) = line.next_request() {
@@ -150,7 +156,7 @@ impl Launcher {
         socket: OwnedFd,
     ) -> io::Result<Command> {
         let mut command = Command::new(&self.program);
-        command.args(arguments).env_clear().envs(account.environment());
+        command.args(arguments).env_clear().envs(account.environment()).envs(THRIFTY_MALLOC);
         command.stdin(socket).stdout(self.board.reader()?);
         Ok(command)
     }

@@ -39,6 +39,7 @@ use downbeat_schemas::batch::{BatchError, BatchState, ListedJob, Tag};
 use downbeat_schemas::link::{Cursor, Epoch, Instruction};
 use downbeat_schemas::{Capacity, Moment, PlacementId, SiteView, Span, Subject};
 use downbeat_store::{Record, Store, StoreError};
+use futures_util::TryStreamExt;
 use instructions::{Admission, Feed, Follower};
 pub(crate) use links::{SiteHandle, is_same_secret};
 pub(crate) use liveness::LivePart;
@@ -163,6 +164,22 @@ impl From<PartRecord> for Entry {
     }
 }
 
+impl Entry {
+    async fn load_all(store: &Store) -> Result<Vec<Box<Self>>, StoreError> {
+        let mut entries = Vec::<Box<Self>>::new();
+        let mut stored = std::pin::pin!(store.unsettled_parts::<Box<Self>>());
+        while let Some(mut entry) = stored.try_next().await? {
+            // At once, since what is freed after all are read leaves holes that nothing fills.
+            entries.last().into_iter().for_each(|it| entry.record.share_memory_with(&it.record));
+            entry.stored_hash = commit::hash(&Record::of(&entry.record)?);
+            entries.push(entry);
+        }
+        // Reservations first, for the parts that run in them.
+        entries.sort_by_key(|it| (it.record.part.window().is_none(), it.record.arrived));
+        Ok(entries)
+    }
+}
+
 pub(crate) struct Site {
     around: Arc<Surroundings>,
     inbox: mpsc::Sender<Input>,
@@ -221,13 +238,7 @@ impl Site {
             around.holdings.clone(),
             files_stay,
         ));
-        let mut entries: Vec<Box<Entry>> = store.unsettled_parts().await?;
-        // Reservations first, for the parts that run in them.
-        entries.sort_by_key(|it| (it.record.part.window().is_none(), it.record.arrived));
-        for mut entry in entries {
-            entry.stored_hash = commit::hash(&Record::of(&entry.record)?);
-            site.adopt(entry);
-        }
+        Entry::load_all(store).await?.into_iter().for_each(|entry| site.adopt(entry));
         Ok((Arc::new(SiteHandle::new(around, inbox, site.switchboard.clone())), site.run(inputs)))
     }
 

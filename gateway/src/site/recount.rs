@@ -10,6 +10,7 @@ use downbeat_schemas::array::{Attempted, Tally, Tasks};
 use downbeat_schemas::link::{FromSite, Placement, Report, Trace};
 use downbeat_schemas::{JobId, Moment, Outcome, Subject};
 use downbeat_store::{Change, Store, StoreError, TaskChange};
+use futures_util::TryStreamExt;
 
 use super::{PartRecord, Round, Site, Surroundings};
 
@@ -124,7 +125,7 @@ async fn send_placements(
     link: &LinkSender<FromSite>,
 ) -> Result<(), StoreError> {
     // One that settles meanwhile is in both lists, and never in neither.
-    let mut page: Vec<PartRecord> = store.unsettled_parts().await?;
+    let mut page: Vec<PartRecord> = store.unsettled_parts().try_collect().await?;
     let (mut sent, mut last) = (HashSet::new(), None);
     loop {
         for PartRecord { id, key, share, conductor: sender, .. } in page {

@@ -9,6 +9,7 @@ use downbeat_store::{
     AttemptKey, Change, Database, Forget, JobRow, PartRow, Record, Store, StoreError, StoredOutput,
     TaskChange,
 };
+use futures_util::TryStreamExt;
 
 use crate::{note, notes, open};
 
@@ -96,7 +97,7 @@ async fn assert_has_everything(store: &Store) {
     assert_eq!(store.children::<String>(&ticket()).await.unwrap(), ["child"]);
     assert_eq!(store.envelope(&ticket(), 1).await.unwrap(), Some(Envelope::new("signed")));
     assert_eq!(store.output(&ticket(), 2, 32).await.unwrap(), Vec::from_iter((3..=20).map(chunk)));
-    assert_eq!(store.unsettled_parts::<String>().await.unwrap(), ["part"]);
+    assert_eq!(store.unsettled_parts().try_collect::<Vec<String>>().await.unwrap(), ["part"]);
     assert_eq!(store.a_part_of_each_owner::<String>().await.unwrap(), ["part"]);
     assert_eq!(store.parts_of::<String>(owner, job).await.unwrap(), ["part"]);
     assert!(store.part_envelope(&placement()).await.unwrap().is_some());
