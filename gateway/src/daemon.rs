@@ -78,7 +78,8 @@ impl Gatekeeper {
         let subject = host.credential().subject().clone();
         let gate = Gate::open(&config, subject.clone())?.with_launcher(launcher.clone());
         let gate = Arc::new(gate.following(live.clone()));
-        let _only_one = lock_state(&config.state).await?;
+        // Held until the process ends, since tasks keep the port and the store past this function.
+        std::mem::forget(lock_state(&config.state).await?);
         let rules = Rules { live: live.clone(), gate: gate.clone(), launcher: launcher.clone() };
         let rules = Arc::new(rules);
         let oversight = Oversight::open(rules.clone(), host.clone(), gate.ordered_bans.clone())?;
