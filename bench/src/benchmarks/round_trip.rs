@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::report::{Goal, Report};
 use crate::rig::{ArcCe, Gram5, Grid, Sandbox, Site, time};
@@ -13,6 +13,7 @@ const RUN: [&str; 3] = ["run", "--", "/bin/true"];
 const OURS_PER_ROUND: usize = 10;
 /// Each job finds the servers idle.
 const REST: Duration = Duration::from_millis(20);
+const GRAM5_POLLS: Duration = Duration::from_secs(1);
 
 pub async fn run(options: &Options, report: &mut Report) -> Result {
     let rounds = options.size(10, 1);
@@ -23,11 +24,16 @@ pub async fn run(options: &Options, report: &mut Report) -> Result {
     let at_site = grid.user(0, "north").await?;
     // GRAM5's first job also starts the user's job manager.
     gram5.run().await?;
+    let mut polled = Instant::now();
     at_broker.downbeat(&RUN).await?;
 
     let (mut globusrun, mut brokered, mut direct) = (vec![], vec![], vec![]);
-    for _ in 0..rounds {
+    for round in 0..rounds {
+        // Else our own speed would decide how long before its next poll each of its jobs comes.
+        let phase = GRAM5_POLLS.mul_f64((round as f64 + 0.5) / rounds as f64);
+        sleep_until(polled + GRAM5_POLLS * (polled.elapsed().as_secs() as u32 + 1) + phase).await;
         globusrun.push(time(gram5.run()).await?);
+        polled = Instant::now();
         sleep(REST * 10).await;
         for _ in 0..OURS_PER_ROUND {
             for (user, samples) in [(&at_broker, &mut brokered), (&at_site, &mut direct)] {
