@@ -1,7 +1,7 @@
 //! What is kept in memory of what owners have signed. Jobs that are alike share it.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -98,7 +98,8 @@ impl Ord for Outline {
 pub(crate) struct Commons {
     outlines: Interner<Outline>,
     site_lists: Interner<Allowed>,
-    spellings: HashMap<Box<str>, Arc<Allowed>>,
+    /// Comparing a long text is much quicker than hashing it.
+    spellings: BTreeMap<Box<str>, Arc<Allowed>>,
 }
 
 /// A stored mandate, with its list of sites left unread: on a large grid that is most of the work.
@@ -138,7 +139,8 @@ impl Commons {
 
     /// `None` for a workflow or one of its steps, whose payload has another form.
     fn skim(&mut self, envelope: &Envelope) -> Option<Signed> {
-        let payload = BASE64_URL_SAFE_NO_PAD.decode(envelope.as_str().split('.').nth(1)?).ok()?;
+        let (payload, _signature) = envelope.as_str().split_once('.')?.1.rsplit_once('.')?;
+        let payload = BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?;
         let Skimmed { sites, expires, description, step } =
             serde_json::from_slice(&payload).ok()?;
         let sites = match self.spellings.get(sites.get()) {

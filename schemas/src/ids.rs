@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use crate::Moment;
 use crate::text_form::text_form;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -127,6 +128,13 @@ fn spell(random: [u8; 16]) -> Arc<str> {
 }
 
 impl JobId {
+    /// The first two letters change every 17 s, so that the jobs of a flood lie together in the
+    /// index of a large store. More of them would lengthen the prefixes that users type.
+    pub fn made_at(now: Moment, mut random: [u8; 16]) -> Self {
+        (random[0], random[1]) = ((now.micros() >> 24) as u8, (now.micros() >> 29) as u8);
+        Self::from_random(random)
+    }
+
     pub fn from_random(random: [u8; 16]) -> Self {
         Self(spell(random))
     }
@@ -173,6 +181,13 @@ text_form!(PlacementId, "a placement id");
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_jobs_of_one_flood_begin_alike() {
+        let id = |second, byte| JobId::made_at(Moment::from_secs(second), [byte; 16]).to_string();
+        assert_eq!([id(0, 1), id(9, 2)], ["0011111111111111", "0022222222222222"]);
+        assert_eq!([id(60, 1), id(600, 1)], ["3011111111111111", "3111111111111111"]);
+    }
 
     #[test]
     fn names_cannot_leave_a_directory_or_start_an_option() {

@@ -31,7 +31,7 @@ impl Session {
 
     /// Signs `description` as a new job.
     pub fn sign(&self, description: Description, sites: &Sites) -> Result<Signed> {
-        let job = JobId::from_random(downbeat_identity::random());
+        let job = JobId::made_at(Moment::now(), downbeat_identity::random());
         self.seal(&self.mandate(job, 1, description, sites)?)
     }
 

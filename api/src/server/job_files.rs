@@ -77,7 +77,8 @@ impl FromRequest<Api> for Sent {
         }
         let key = parts.headers.get(IDEMPOTENCY_KEY).filter(|key| !key.is_empty());
         let seed = key.and_then(|key| sha256(key.as_bytes()).first_chunk().copied());
-        let id = id.unwrap_or_else(|| JobId::from_random(seed.unwrap_or_else(random)));
+        let id = id.or(seed.map(JobId::from_random));
+        let id = id.unwrap_or_else(|| JobId::made_at(Moment::now(), random()));
         let source = Some(sha256(&body));
         Ok(Self::File(Box::new(Unsigned { id, description: read(body).await?, source })))
     }

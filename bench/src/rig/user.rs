@@ -94,7 +94,7 @@ impl User {
             job.parts().any(|part| part.subjobs.iter().any(|subjob| part.allows(subjob, site)))
         });
         let mandate = Mandate {
-            job: JobId::from_random(random()),
+            job: JobId::made_at(now, random()),
             revision: 1,
             step: None,
             attestation: None,

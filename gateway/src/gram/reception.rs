@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use downbeat_api::{JobApi, Unsigned};
 use downbeat_identity::{Credential, Peer, Rejection, random, same_subject};
-use downbeat_schemas::JobId;
+use downbeat_schemas::{JobId, Moment};
 use downbeat_schemas::gram::{Callback, Code, Failure, Message};
 use url::Url;
 
@@ -106,7 +106,7 @@ impl Door {
         message.check_version()?;
         let proxy = proxy.filter(|it| same_subject(it.subject(), &peer.subject));
         let proxy = proxy.ok_or(Code::DELEGATION)?;
-        let (id, host) = (JobId::from_random(random()), self.host.credential());
+        let (id, host) = (JobId::made_at(Moment::now(), random()), self.host.credential());
         let dialled = dialled_name(dialled).ok_or(Code::BAD_MESSAGE)?;
         let certified = certified_name(&host, &dialled);
         // With this suffix a client expects the host's certificate, and not its own.

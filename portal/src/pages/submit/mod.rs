@@ -37,7 +37,7 @@ pub(super) async fn page(visitor: Visitor, Options(start): Options<Start>) -> An
         None => EXAMPLES.get(start.example).map_or("", |(_, text)| text).into(),
     };
     let fields = Fields {
-        id: JobId::from_random(random()),
+        id: JobId::made_at(Moment::now(), random()),
         text,
         zone: "UTC".into(),
         attached: "{}".into(),
@@ -68,7 +68,7 @@ pub(super) async fn submit(visitor: Visitor, Form(mut fields): Form<Fields>) -> 
         Ok(job) => with_warnings(&visitor, &job).into_response(),
         Err(mut fault) => {
             if fault.status() == StatusCode::CONFLICT {
-                fields.id = JobId::from_random(random());
+                fields.id = JobId::made_at(Moment::now(), random());
                 let why = "this form has made a job already; submit again to make another";
                 fault = ApiError::Conflict(why.into()).into();
             }
