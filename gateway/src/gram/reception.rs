@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use downbeat_api::{JobApi, Unsigned};
 use downbeat_identity::{Credential, Peer, Rejection, random, same_subject};
-use downbeat_schemas::{JobId, Moment};
 use downbeat_schemas::gram::{Callback, Code, Failure, Message};
+use downbeat_schemas::{JobId, Moment};
 use url::Url;
 
 use super::connection::Connection;
