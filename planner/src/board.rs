@@ -92,7 +92,8 @@ impl Board {
 
     /// When the free cores of any site next change.
     pub fn next_change(&self, sites: &Sites) -> Option<Moment> {
-        let mut unbooked = sites.census.changes().filter(|(_, site)| !self.booked.contains(site));
+        let mut unbooked =
+            sites.census.changes().filter(|(_, site)| self.booked.binary_search(site).is_err());
         let booked = self.profiles.iter().filter_map(|it| it.changes_after(self.now).next());
         booked.chain(unbooked.next().map(|(at, _)| at)).min()
     }

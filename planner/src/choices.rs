@@ -15,6 +15,8 @@ use crate::site::{FEW, SiteSet, Sites};
 const PICKS: usize = 8;
 /// About the length of a shortlist.
 pub const SHORTLIST: usize = 2 * PICKS;
+/// Without a bound, each job of a long line would be priced at the sites of all those before it.
+const BOOKED_PICKS: usize = 3 * PICKS;
 const REMEMBERED: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,7 +65,7 @@ impl Choices {
     }
 
     /// The places of the usable sites that rank best for the powers of two on either side of `width`,
-    /// and of the nearest. Those that are `booked` rank too well, so they come on top of that.
+    /// and of the nearest. Those that are `booked` rank too well, so some come on top of that.
     /// `None` if trying all would be quicker.
     pub fn shortlist(
         &self,
@@ -75,15 +77,22 @@ impl Choices {
         let is_usable = |place: &usize| is_usable(&self.list[*place]);
         let mut places: SmallVec<_> = self.nearest.iter().copied().filter(is_usable).collect();
         for width in [width, width.saturating_mul(2) - 1] {
-            let mut picks = 0;
+            let (mut picks, mut booked_picks) = (0, 0);
             for (passed, site) in sites.ranking.best_for(width).enumerate() {
                 if picks == PICKS {
                     break;
                 } else if passed > self.len() {
                     return None;
-                } else if let Some(place) = self.place_of(site).filter(is_usable) {
+                }
+                let (taken, most) = match is_booked(site) {
+                    true => (&mut booked_picks, BOOKED_PICKS),
+                    false => (&mut picks, PICKS),
+                };
+                if *taken < most
+                    && let Some(place) = self.place_of(site).filter(is_usable)
+                {
                     places.push(place);
-                    picks += usize::from(!is_booked(site));
+                    *taken += 1;
                 }
             }
         }
