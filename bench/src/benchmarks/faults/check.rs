@@ -167,10 +167,18 @@ impl Case<'_> {
         } else if says(&["too late"]) {
             let Spec { ranks, retries, .. } = self.order.spec;
             let start = runs.iter().map(|run| run.began).fold(0.0, f64::max);
+            // A stopped gatekeeper that is killed is replaced by one that answers.
+            let was_cut_short = |stop: &Blow| {
+                let mut kills = self.blows().filter(|it| it.fault == Kill(Gatekeeper));
+                let is_within = |kill: &Blow| (stop.began..start).contains(&kill.began);
+                stop.fault == Stop(Gatekeeper)
+                    && kills.any(|kill| kill.target == stop.target && is_within(kill))
+            };
             let was_long_silent = self.blows().any(|blow| {
                 matches!(blow.fault, SitePartition | Stop(Gatekeeper))
                     && says(&[&format!("at {}:", blow.target)])
                     && (blow.began + OLDEST_ROLL_CALL..blow.ended).contains(&start)
+                    && !was_cut_short(blow)
             });
             ranks > 1 && runs.len() < (ranks * (retries + 1)) as usize && !was_long_silent
         } else if says(&["no exit record", "ended before the job did"]) {
