@@ -56,6 +56,11 @@ impl Ceiling {
         if self.free < LEAST_FREE { self.quota.bytes() } else { self.goal() }
     }
 
+    /// Whether it is the quota that stops the user, and not the state of the disk.
+    pub fn is_quota(self) -> bool {
+        self.bytes() == self.quota.bytes()
+    }
+
     /// Past this, what the user can do without is removed.
     pub fn goal(self) -> u64 {
         self.share.min(self.quota.bytes())
@@ -73,7 +78,7 @@ pub fn free_space(directory: &Path) -> Option<(u64, u64)> {
 
 impl fmt::Display for Ceiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.bytes() == self.quota.bytes() {
+        match self.is_quota() {
             true => write!(f, "the quota of {}", self.quota),
             false => write!(f, "one user's share of the free disk space"),
         }

@@ -4,15 +4,31 @@
 use std::collections::HashMap;
 
 use downbeat_schemas::link::Instruction;
-use downbeat_schemas::{PlacementId, Subject};
+use downbeat_schemas::{Moment, Outcome, PlacementId, Span, Subject};
 
 use super::{Input, Site};
 use crate::admission::SECOND_LOOK;
+
+/// A disk that something else is filling looks at first as if its users had taken too much of it.
+const PATIENCE_FOR_ROOM: Span = Span::from_minutes(1);
 
 /// By conductor and placement, each with the link that brought it. A new link repeats them anyway.
 pub(super) type Doubts = HashMap<(Subject, PlacementId), Vec<(u64, Instruction)>>;
 
 impl Site {
+    /// Whether the store has room for one more of `owner`'s parts. `None` if it is too soon to say.
+    pub(super) fn room_for(&mut self, owner: &Subject) -> Option<Result<(), Outcome>> {
+        let Some(ceiling) = self.around.holdings.reached_by(owner) else {
+            self.short_of_room.remove(owner);
+            return Some(Ok(()));
+        };
+        let now = Moment::now();
+        let since = *self.short_of_room.entry(owner.clone()).or_insert(now);
+        let detail = format!("the records of your jobs take all of {ceiling} here");
+        (ceiling.is_quota() || now - since > PATIENCE_FOR_ROOM)
+            .then_some(Err(Outcome::Refused { detail }))
+    }
+
     pub(super) fn is_in_doubt(&self, conductor: &Subject, id: &PlacementId) -> bool {
         !self.doubts.is_empty() && self.doubts.contains_key(&(conductor.clone(), id.clone()))
     }

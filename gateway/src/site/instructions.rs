@@ -142,8 +142,12 @@ impl Site {
             (Instruction::Place(_), true) | (Instruction::Signal(_), false) => return,
             (Instruction::Place(placement), false) => {
                 let Some((arrived, admitted)) = admission else { return };
+                let room = admitted.as_ref().map_or(Some(Ok(())), |it| self.room_for(&it.owner));
+                let Some(room) = room else {
+                    return self.put_off(conductor, id, Instruction::Place(placement));
+                };
                 let (admitted, envelope) =
-                    (admitted.map_err(Outcome::from), placement.envelope.clone());
+                    (room.and(admitted.map_err(Outcome::from)), placement.envelope.clone());
                 let placed =
                     async { self.place(&conductor, &id, placement, arrived, *admitted?).await };
                 if let Err(outcome) = placed.await {

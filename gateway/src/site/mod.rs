@@ -189,6 +189,8 @@ pub(crate) struct Site {
     deadlines: BTreeSet<(Moment, PlacementId)>,
     followers: HashMap<Subject, Follower>,
     doubts: doubts::Doubts,
+    /// Since when each of these users has had no room in the store.
+    short_of_room: HashMap<Subject, Moment>,
     pollers: HashMap<Option<String>, Poller>,
     turns: Turns,
     contention: Contention,
@@ -218,6 +220,7 @@ impl Site {
             deadlines: BTreeSet::new(),
             followers: Follower::load_all(store).await?,
             doubts: HashMap::new(),
+            short_of_room: HashMap::new(),
             pollers: HashMap::new(),
             load: Load::open(store, fork_queue.as_ref()).await?,
             turns: Turns::new(config, fork_queue),

@@ -46,9 +46,6 @@ impl Site {
         {
             return Err(refused(format!("placement {id} has been here before")));
         }
-        if let Some(ceiling) = self.around.holdings.reached_by(&key.owner) {
-            return Err(refused(format!("the records of your jobs take all of {ceiling} here")));
-        }
         let files = &self.around.config.files;
         files.allow(&subjob).map_err(|why| refused(why.to_string()))?;
         let sets_up = subjob.setup.is_some() || !subjob.software.is_empty();

@@ -76,6 +76,28 @@ fn as_root_a_disk_that_something_else_fills_costs_no_job_its_output() {
 
 #[test]
 #[ignore = "needs root"]
+fn as_root_a_site_whose_disk_is_filling_lets_a_job_wait() {
+    let mut grid = Grid::of([Site::fork("north", 4)]);
+    let disk = SmallDisk::at(grid.directory.join("small"), 96);
+    let state = format!("state = {:?}", disk.0);
+    grid.reconfigure("north", |config| config.replace("state = 'state'", &state));
+    let large =
+        json!({"command": "true", "env": {"A": "x".repeat(100_000), "B": "x".repeat(100_000)}});
+    assert_eq!(flood(&grid.user, &large, 110).0.len(), 110);
+    eventually("they are done", || {
+        grid["north"].log().matches("outcome=\"succeeded\"").count() == 110
+    });
+    // Too much is left for the disk to count as full, and too little for the user's 29 MB.
+    let (ballast, bytes) = (disk.0.join("ballast"), disk.free() - 5 * MIB);
+    std::fs::write(&ballast, vec![0; bytes]).unwrap();
+    let job = grid.user.submit(json!({"command": "true"}));
+    eventually("it is put off", || grid["north"].log().contains("put off"));
+    std::fs::remove_file(ballast).unwrap();
+    job.succeeds();
+}
+
+#[test]
+#[ignore = "needs root"]
 fn as_root_uploads_leave_room_on_a_small_disk() {
     let (disk, _grid, hog, other) = with_small_broker();
     hog.sh("head -c 80M /dev/urandom > large; echo small > small").exits(0);
